@@ -1,0 +1,1 @@
+"""Plain data and arithmetic: no I/O and no clock."""

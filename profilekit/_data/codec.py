@@ -1,0 +1,176 @@
+"""Figures to strict JSON data and back. The dataclasses' annotations are the schema."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from .figures import Figures
+from .histogram import BUCKETS, Histogram
+from .keys import Key, Path
+from .maps import FrozenMap, KeyMap, PathMap
+
+FORMAT = "profilekit"
+VERSION = 1
+
+F = TypeVar("F", bound=Figures)
+Decoder = Callable[[Any], Any]
+
+# JSON has no numbers for these.
+_NONFINITE = ("nan", "inf", "-inf")
+_MAX_INTEGER = 2**63
+
+
+class FormatError(ValueError):
+    """Data that is not a profilekit record, is damaged, or comes from a later release."""
+
+
+def encode(figures: Figures) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **_plain(figures)}
+
+
+def decode(data: object, kind: type[F]) -> F:
+    if not isinstance(data, Mapping) or data.get("format") != FORMAT:
+        raise FormatError("not profilekit data")
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise FormatError(f"damaged profilekit data: the format version is {version!r:.40}")
+    if version > VERSION:
+        raise FormatError(
+            f"format version {version} is newer than this release reads ({VERSION}); upgrade it"
+        )
+    try:
+        for required in ("step", "elapsed", "foreground"):
+            if required not in data:
+                raise FormatError(f"{required} is missing")
+        figures: F = _decoder(kind)(data)
+    except (FormatError, RecursionError) as error:
+        raise FormatError(f"damaged profilekit data: {error}") from None
+    return figures
+
+
+def _plain(item: Any) -> Any:
+    if item is None or isinstance(item, (int, str)):
+        return item
+    if isinstance(item, float):
+        return float(item) if math.isfinite(item) else str(item)
+    if isinstance(item, Key):
+        return {"label": item.label, "origin": item.origin}
+    if isinstance(item, (tuple, list)):
+        return [_plain(part) for part in item]
+    if isinstance(item, Histogram):
+        return dict(zip(("buckets", "counts"), item.sparse(), strict=True))
+    if isinstance(item, (KeyMap, PathMap)):
+        return [[_plain(key), _plain(value)] for key, value in item.items()]
+    if isinstance(item, Mapping):
+        return {name: _plain(value) for name, value in item.items()}
+    return {name: _plain(getattr(item, name)) for name in item.__dataclass_fields__}
+
+
+def _expect(data: Any, kinds: type | tuple[type, ...], what: str) -> Any:
+    if not isinstance(data, kinds):
+        raise FormatError(f"expected {what}, found {type(data).__name__}")
+    return data
+
+
+def _integer(data: Any) -> int:
+    if type(data) is not int or not 0 <= data < _MAX_INTEGER:
+        raise FormatError(f"expected a whole number from 0 up, found {data!r:.40}")
+    return data
+
+
+def _number(data: Any) -> float:
+    if type(data) is float or (type(data) is int and abs(data) < 1e300):
+        return data
+    if data in _NONFINITE:
+        return float(data)
+    raise FormatError(f"expected a number, found {data!r:.40}")
+
+
+def _key(data: Any) -> Key:
+    _expect(data, Mapping, "a key")
+    return Key(_expect(data.get("label"), str, "a label"), _expect(data.get("origin"), str, "an origin"))
+
+
+def _histogram(data: Any) -> Histogram:
+    _expect(data, Mapping, "a histogram")
+    buckets, counts = (_expect(data.get(name), (list, tuple), name) for name in ("buckets", "counts"))
+    if len(buckets) != len(counts) or not {*map(type, buckets), *map(type, counts)} <= {int}:
+        raise FormatError("buckets and counts must be whole numbers, in pairs")
+    if buckets and not (
+        0 <= min(buckets) <= max(buckets) < BUCKETS and 0 < min(counts) <= sum(counts) < 2**53
+    ):
+        raise FormatError("a bucket or its count is out of range")
+    return Histogram.from_sparse(buckets, counts)
+
+
+_SIMPLE: dict[Any, Decoder] = {
+    Any: lambda data: data,
+    bool: lambda data: _expect(data, bool, "true or false"),
+    str: lambda data: _expect(data, str, "text"),
+    int: _integer,
+    float: _number,
+    Key: _key,
+    Histogram: _histogram,
+}
+
+
+@functools.cache
+def _decoder(kind: Any) -> Decoder:
+    if kind in _SIMPLE:
+        return _SIMPLE[kind]
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        present = _decoder(arguments[0])
+        return lambda data: None if data is None else present(data)
+    if origin is tuple:
+        return _tuple_decoder(arguments)
+    if origin is FrozenMap:
+        value = _decoder(arguments[1])
+        return lambda data: FrozenMap({k: value(v) for k, v in _expect(data, Mapping, "an object").items()})
+    if origin in (KeyMap, PathMap):
+        pairs = _tuple_decoder(
+            (types.GenericAlias(tuple, (Key if origin is KeyMap else Path, *arguments)), ...)
+        )
+        return lambda data: origin(pairs(data))
+    return _dataclass_decoder(kind)
+
+
+def _tuple_decoder(arguments: tuple[Any, ...]) -> Decoder:
+    if arguments[-1] is ...:
+        part = _decoder(arguments[0])
+        return lambda data: tuple(map(part, _expect(data, (list, tuple), "a list")))
+    parts = [_decoder(argument) for argument in arguments]
+
+    def fixed(data: Any) -> tuple[Any, ...]:
+        if len(_expect(data, (list, tuple), "a list")) != len(parts):
+            raise FormatError(f"expected {len(parts)} items, found {len(data)}")
+        return tuple([part(item) for part, item in zip(parts, data, strict=True)])
+
+    return fixed
+
+
+def _dataclass_decoder(kind: Any) -> Decoder:
+    """A field that the data lacks takes its default, so adding one needs no new version."""
+    hints = typing.get_type_hints(kind)
+    decoders = {field.name: _decoder(hints[field.name]) for field in dataclasses.fields(kind)}
+
+    def build(data: Any) -> Any:
+        found = {}
+        for name, item in _expect(data, Mapping, "an object").items():
+            if name in decoders:
+                try:
+                    found[name] = decoders[name](item)
+                except FormatError as error:
+                    raise FormatError(f"{name}: {error}") from None
+        try:
+            return kind(**found)
+        except TypeError:
+            raise FormatError(f"needs the fields {', '.join(decoders)}") from None
+
+    return build

@@ -1,0 +1,176 @@
+"""Everything that is known of a run at one moment. `Snapshot` adds the ways to show it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .keys import KeyLike, Path
+from .maps import FrozenMap, KeyMap, PathMap
+from .tallies import Section, Value, add_into, rates_of, ratio
+
+
+@dataclass(frozen=True)
+class Place:
+    """An innermost section, and how long the program had been in it."""
+
+    path: Path
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why totals are being given."""
+
+    reason: str
+    """`finished`, `exit`, `Ctrl-C`, or the name of an exception or of a signal."""
+    place: Place | None = None
+    failed: bool = False
+    """An exception, Ctrl-C or a fatal signal ended the run."""
+    final: bool = True
+    """False for the totals that `dump_signal` asks for, after which the run goes on."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The run against its time limit. All but `seconds_left` are `None` until there is an ETA."""
+
+    seconds_left: float
+    fits: bool | None = None
+    """Whether the run ends in time, with its closing validation and checkpoint."""
+    overrun: float | None = None
+    """Seconds by which it misses the limit; 0 if it fits."""
+    last_step: int | None = None
+    """The step that it will have reached at the limit."""
+
+
+@dataclass(frozen=True)
+class Lap:
+    """One section's finished calls within an interval."""
+
+    count: int
+    total: float
+    device_total: float | None = None
+
+    @property
+    def mean(self) -> float | None:
+        return ratio(self.total, self.count)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """What happened since the last report. It lists only what was active."""
+
+    seconds: float = 0.0
+    steps: int = 0
+    sections: PathMap[Lap] = field(default_factory=PathMap)
+    values: KeyMap[float] = field(default_factory=KeyMap)
+    """The mean of each value; NaN or infinite if any recording was."""
+    units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+
+    @property
+    def rates(self) -> FrozenMap[str, float | None]:
+        return rates_of(self.units, self.seconds)
+
+    @property
+    def step_time(self) -> float | None:
+        return ratio(self.seconds, self.steps)
+
+
+@dataclass(frozen=True)
+class Point:
+    """The running totals at the end of one step. Two points give the interval between them."""
+
+    elapsed: float
+    step: int
+    paused: float = 0.0
+    """Foreground seconds in Eval and Checkpoint."""
+    units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Times are seconds. What is unknown is `None`."""
+
+    step: int = 0
+    start_step: int = 0
+    """The step at which `elapsed` was zero."""
+    total_steps: int | None = None
+    steps_per_epoch: int | None = None
+    elapsed: float = 0.0
+    taken_at: float | None = None
+    """Unix time."""
+    eta: float | None = None
+    eta_range: tuple[float, float] | None = None
+    deadline: Deadline | None = None
+    foreground: PathMap[Section] = field(default_factory=PathMap)
+    """The sections that account for the wall clock, each followed by those inside it."""
+    background: PathMap[Section] = field(default_factory=PathMap)
+    """Other threads, tasks and workers, `add_time`, and seconds that two sections overlap."""
+    values: KeyMap[Value] = field(default_factory=KeyMap)
+    units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+    interval: Interval = field(default_factory=Interval)
+    history: tuple[Point, ...] = field(default=(), repr=False)
+    """A bounded sample of the run: each of its first steps, then ever wider apart."""
+    place: Place | None = None
+    """The innermost open foreground section."""
+    evaluation: tuple[int, int] | None = None
+    """Batches done and in all, while a sized `iterate` runs inside Eval."""
+    ending: Ending | None = None
+    """Set on totals, and `None` on progress reports."""
+    config: FrozenMap[str, Any] = field(default_factory=FrozenMap)
+    peak_memory: int | None = None
+    """Bytes."""
+    peak_device_memory: int | None = None
+    rank: int = 0
+
+    @cached_property
+    def sections(self) -> PathMap[Section]:
+        """Foreground and background together."""
+        return PathMap(add_into(dict(self.foreground.items()), self.background.items()))
+
+    def __getitem__(self, path: KeyLike | tuple[KeyLike, ...] | Path) -> Section:
+        return self.sections[path]
+
+    def __contains__(self, path: KeyLike | tuple[KeyLike, ...] | Path) -> bool:
+        return path in self.sections
+
+    @property
+    def untracked(self) -> float:
+        """The wall time outside every foreground section."""
+        tracked = sum(section.total for path, section in self.foreground.items() if len(path) == 1)
+        return max(0.0, self.elapsed - tracked)
+
+    @property
+    def progress(self) -> float | None:
+        """From 0 to 1."""
+        return min(1.0, self.step / self.total_steps) if self.total_steps else None
+
+    @property
+    def epoch(self) -> int | None:
+        """The epoch of the latest step, counted from 1."""
+        return max(1, -(-self.step // self.steps_per_epoch)) if self.steps_per_epoch else None
+
+    @property
+    def epochs(self) -> int | None:
+        return (
+            -(-self.total_steps // self.steps_per_epoch)
+            if self.steps_per_epoch and self.total_steps
+            else None
+        )
+
+    @property
+    def step_time(self) -> float | None:
+        """Wall time per step over the whole run."""
+        return ratio(self.elapsed, self.step - self.start_step)
+
+    @property
+    def rates(self) -> FrozenMap[str, float | None]:
+        """Units per wall second over the whole run."""
+        return rates_of(self.units, self.elapsed)
+
+    @property
+    def final(self) -> bool:
+        """Whether the run is over."""
+        return self.ending is not None and self.ending.final

@@ -1,0 +1,42 @@
+"""The difference between two moments of one run."""
+
+from __future__ import annotations
+
+import math
+
+from .figures import Figures, Interval, Lap
+from .maps import FrozenMap, KeyMap, PathMap
+from .tallies import Section, Value
+
+_NO_SECTION = Section()
+_NO_VALUE = Value()
+
+
+def between(earlier: Figures, later: Figures) -> Interval:
+    sections_before = dict(earlier.sections.items())
+    laps = {}
+    for path, now in later.sections.items():
+        then = sections_before.get(path, _NO_SECTION)
+        seconds = (now.total - now.open_time) - (then.total - then.open_time)
+        if now.count > then.count or seconds > 1e-9:
+            device = None if now.device_total is None else now.device_total - (then.device_total or 0.0)
+            laps[path] = Lap(max(0, now.count - then.count), max(0.0, seconds), device)
+    values_before = dict(earlier.values.items())
+    means = {
+        key: _mean_since(before, value)
+        for key, value in later.values.items()
+        if value.count > (before := values_before.get(key, _NO_VALUE)).count
+    }
+    return Interval(
+        seconds=max(0.0, later.elapsed - earlier.elapsed),
+        steps=max(0, later.step - earlier.step),
+        sections=PathMap(laps),
+        values=KeyMap(means),
+        units=FrozenMap({name: done - earlier.units.get(name, 0) for name, done in later.units.items()}),
+    )
+
+
+def _mean_since(before: Value, now: Value) -> float:
+    if now.nonfinite > before.nonfinite:
+        return now.last if now.last is not None and math.isinf(now.last) else math.nan
+    return (now.sum - before.sum) / (now.count - before.count)

@@ -1,0 +1,88 @@
+"""Keys: enum members and strings, reduced to text so that saved runs need no enum."""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from typing import NamedTuple
+
+
+class Stat(enum.Enum):
+    """Built-in keys. Members of your own enums, and strings, work everywhere that these do."""
+
+    DATA_LOAD = "Data load"
+    TRAIN_STEP = "Train step"
+    FORWARD = "Forward"
+    BACKWARD = "Backward"
+    OPTIMIZER = "Optimizer"
+    EVAL = "Eval"
+    CHECKPOINT = "Checkpoint"
+    LOSS = "Loss"
+
+
+class Key(NamedTuple):
+    """A key as snapshots hold it. `origin` is `module:Enum.MEMBER`, or empty for a string."""
+
+    label: str
+    origin: str = ""
+
+    @property
+    def token(self) -> str:
+        """The key as one string, which hashes faster than a tuple or an enum member."""
+        return self.origin or f"'{self.label}"
+
+
+KeyLike = enum.Enum | str
+Path = tuple[Key, ...]
+
+# Sections, values and rates each keep this many names apart; later ones are pooled.
+MAX_NAMES = 2000
+POOLED = Key("(other)", "profilekit:pooled")
+
+_enum_names: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary({Stat: "profilekit:Stat"})
+_namesakes: dict[str, int] = {}
+
+
+def to_key(key: object) -> Key:
+    """Raises TypeError or ValueError for anything that is not a usable key."""
+    if isinstance(key, enum.Enum):
+        name = key.name or repr(key.value)  # combined flags have no name
+        label = key.value if isinstance(key.value, str) and key.value else name
+        return Key(label, f"{_enum_name(type(key))}.{name}")
+    if isinstance(key, str):
+        if not key:
+            raise ValueError("a key cannot be an empty string")
+        return Key(str(key))
+    if isinstance(key, Key):
+        return key
+    raise TypeError(f"a key is an enum member or a string, not {type(key).__name__}: {key!r:.80}")
+
+
+def _enum_name(kind: type) -> str:
+    if kind not in _enum_names:
+        # A spawned worker imports the main module under another name.
+        module = "__main__" if kind.__module__ == "__mp_main__" else kind.__module__
+        name = f"{module}:{kind.__qualname__}"
+        copies = _namesakes[name] = _namesakes.get(name, 0) + 1
+        _enum_names[kind] = name if copies == 1 else f"{name}#{copies}"
+    return _enum_names[kind]
+
+
+def may_mean(wanted: Key, held: Key) -> bool:
+    """Whether a look-up that found no exact key could mean this one.
+
+    A label stands for a member, for those who lack the enum; and an enum that was defined in the
+    main script is the same one when that script is imported.
+    """
+    if not wanted.origin:
+        return wanted.label == held.label
+    wanted_module, _, wanted_member = wanted.origin.partition(":")
+    held_module, _, held_member = held.origin.partition(":")
+    modules = {wanted_module, held_module}
+    return wanted_member == held_member and (len(modules) == 1 or "__main__" in modules)
+
+
+DATA_LOAD = to_key(Stat.DATA_LOAD)
+EVAL = to_key(Stat.EVAL)
+CHECKPOINT = to_key(Stat.CHECKPOINT)
+BUILT_IN = frozenset(map(to_key, Stat))

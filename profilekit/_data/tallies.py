@@ -1,0 +1,138 @@
+"""What is known of one section or one value. Both are immutable and merge with `+`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .histogram import Histogram
+from .maps import FrozenMap
+
+K = TypeVar("K")
+T = TypeVar("T", "Section", "Value", float)
+
+NO_UNITS: FrozenMap[str, float] = FrozenMap()
+
+
+def ratio(amount: float, per: float) -> float | None:
+    """`None`, not zero or infinity, where there is nothing to divide by."""
+    quotient = amount / per if per > 0 else math.nan
+    return quotient if math.isfinite(quotient) else None
+
+
+def rates_of(units: Mapping[str, float], seconds: float) -> FrozenMap[str, float | None]:
+    return FrozenMap({name: ratio(amount, seconds) for name, amount in units.items()})
+
+
+def add_into(totals: dict[K, T], more: Iterable[tuple[K, T]]) -> dict[K, T]:
+    """Add each item to the one under the same key, in place."""
+    for key, item in more:
+        totals[key] = totals[key] + item if key in totals else item
+    return totals
+
+
+def _either(pick: Callable[[float, float], float], a: float | None, b: float | None) -> float | None:
+    return b if a is None else a if b is None else pick(a, b)
+
+
+@dataclass(frozen=True)
+class Section:
+    """The figures of one path. Times are seconds."""
+
+    count: int = 0
+    """Finished calls, failed ones included."""
+    total: float = 0.0
+    """All time inside the section, with open calls counted up to now."""
+    min: float | None = None
+    max: float | None = None
+    histogram: Histogram = field(default_factory=Histogram, repr=False)
+    errors: int = 0
+    self_time: float = 0.0
+    """The part of `total` that no section inside this one covers."""
+    open_calls: int = 0
+    open_time: float = 0.0
+    passes: int = 0
+    """How often `iterate` began a pass, such as an epoch."""
+    first_wait: float = 0.0
+    """The part of `total` spent starting those passes and waiting for their first items."""
+    device_total: float | None = None
+    units: FrozenMap[str, float] = field(default_factory=lambda: NO_UNITS)
+    """What `count` was given while this was the innermost open section."""
+
+    @property
+    def mean(self) -> float | None:
+        """Time per finished call."""
+        return ratio(self.total - self.open_time, self.count)
+
+    @property
+    def rates(self) -> FrozenMap[str, float | None]:
+        """Units per second of this section."""
+        return rates_of(self.units, self.total)
+
+    def percentile(self, percent: float) -> float | None:
+        """The nearest-rank percentile (0 to 100) of the finished calls, within 1%."""
+        if not 0 <= percent <= 100:
+            raise ValueError(f"a percentile is between 0 and 100, not {percent!r}")
+        estimate = self.histogram.percentile(percent)
+        if estimate is None or self.min is None or self.max is None:
+            return None
+        if percent in (0, 100):
+            return self.max if percent else self.min
+        return min(max(estimate, self.min), self.max)
+
+    def __add__(self, other: Section) -> Section:
+        return Section(
+            count=self.count + other.count,
+            total=self.total + other.total,
+            min=_either(min, self.min, other.min),
+            max=_either(max, self.max, other.max),
+            histogram=self.histogram + other.histogram,
+            errors=self.errors + other.errors,
+            self_time=self.self_time + other.self_time,
+            open_calls=self.open_calls + other.open_calls,
+            open_time=self.open_time + other.open_time,
+            passes=self.passes + other.passes,
+            first_wait=self.first_wait + other.first_wait,
+            device_total=_either(lambda a, b: a + b, self.device_total, other.device_total),
+            units=FrozenMap(add_into(dict(self.units), other.units.items())) if other.units else self.units,
+        )
+
+
+@dataclass(frozen=True)
+class Value:
+    """The figures of one recorded value. NaN and infinity show in `last` and `nonfinite` only."""
+
+    count: int = 0
+    last: float | None = None
+    min: float | None = None
+    max: float | None = None
+    sum: float = 0.0
+    nonfinite: int = 0
+
+    @classmethod
+    def of(cls, batch: NDArray[np.float64]) -> Value:
+        """The batch must not be empty."""
+        finite = batch[np.isfinite(batch)]
+        with np.errstate(all="ignore"):  # a sum of huge values may overflow
+            total = float(finite.sum())
+        low, high = (float(finite.min()), float(finite.max())) if len(finite) else (None, None)
+        return cls(len(batch), float(batch[-1]), low, high, total, len(batch) - len(finite))
+
+    @property
+    def mean(self) -> float | None:
+        return ratio(self.sum, self.count - self.nonfinite)
+
+    def __add__(self, later: Value) -> Value:
+        return Value(
+            count=self.count + later.count,
+            last=self.last if later.last is None else later.last,
+            min=_either(min, self.min, later.min),
+            max=_either(max, self.max, later.max),
+            sum=self.sum + later.sum,
+            nonfinite=self.nonfinite + later.nonfinite,
+        )

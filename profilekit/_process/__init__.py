@@ -1,0 +1,1 @@
+"""Hooks in the process: exit, signals, stalls and child processes."""

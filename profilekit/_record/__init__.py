@@ -1,0 +1,1 @@
+"""The hot path: read the clock, append, and fold in batches."""

@@ -1,0 +1,32 @@
+"""The public record of a run: its figures, and the ways to show them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._data import codec
+from ._data.figures import Figures
+from ._render.line import progress_line
+from ._render.totals import totals_table
+
+
+@dataclass(frozen=True)
+class Snapshot(Figures):
+    """The figures of a run at one moment: frozen and picklable.
+
+    Index it by path, as in `snapshot[Stat.EVAL, Stat.DATA_LOAD]`. Times are seconds, and what is
+    unknown is `None`.
+    """
+
+    def table(self) -> str:
+        """The section table under a headline, as it prints at the end of a run."""
+        return totals_table(self)
+
+    def line(self) -> str:
+        """The step, the time per step and the ETA, on one line."""
+        return progress_line(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON data, in the format of a dump."""
+        return codec.encode(self)
