@@ -48,7 +48,7 @@ def decode(data: object, kind: type[F]) -> F:
         for required in ("step", "elapsed", "foreground"):
             if required not in data:
                 raise FormatError(f"{required} is missing")
-        figures: F = _decoder(kind)(data)
+        figures: F = _decoder(typing.cast(Any, kind))(data)
     except (FormatError, RecursionError) as error:
         raise FormatError(f"damaged profilekit data: {error}") from None
     return figures

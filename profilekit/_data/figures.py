@@ -124,6 +124,11 @@ class Figures:
     """Bytes."""
     peak_device_memory: int | None = None
     rank: int = 0
+    world_size: int = 1
+    job: str | None = None
+    """The same on each rank of one run. Another launch of the same command may repeat it."""
+    started_at: float | None = None
+    """Unix time at which this process began the run, whatever it resumed from."""
 
     @cached_property
     def sections(self) -> PathMap[Section]:

@@ -39,7 +39,8 @@ Path = tuple[Key, ...]
 MAX_NAMES = 2000
 POOLED = Key("(other)", "profilekit:pooled")
 
-_enum_names: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary({Stat: "profilekit:Stat"})
+_enum_names: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_enum_names[Stat] = "profilekit:Stat"
 _namesakes: dict[str, int] = {}
 
 

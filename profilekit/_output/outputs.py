@@ -1,0 +1,66 @@
+"""Delivering to outputs, none of which may harm the run or each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._notices import describe, warn
+from .._render.text import printable
+from .._snapshot import Snapshot
+from .base import Output
+
+OutputLike = Callable[[Snapshot], object]
+
+
+class Outputs:
+    def __init__(self, outputs: Iterable[OutputLike]) -> None:
+        self._outputs = tuple(outputs)
+        self.refresh_seconds: float | None = None
+        self._ask_refresh()
+
+    def __bool__(self) -> bool:
+        return bool(self._outputs)
+
+    def deliver(self, snapshot: Snapshot) -> None:
+        self._each(lambda output: output(snapshot), self._outputs)
+        self._ask_refresh()
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        self._each(lambda output: output.refresh(snapshot), self._built_in())
+        self._ask_refresh()
+
+    def notice(self, message: str) -> None:
+        """Through the outputs that show text, or else on standard error. No outputs, no notice."""
+        speaking = [output for output in self._built_in() if type(output).notice is not Output.notice]
+        if self._outputs and not speaking:
+            warn(message)
+        self._each(lambda output: output.notice(f"profilekit: {printable(message)}"), speaking)
+
+    def release(self) -> None:
+        self._each(lambda output: output.release(), self._built_in())
+
+    def _built_in(self) -> list[Output]:
+        return [output for output in self._outputs if isinstance(output, Output)]
+
+    def _ask_refresh(self) -> None:
+        wishes: list[float | None] = []
+        self._each(lambda output: wishes.append(output.refresh_seconds), self._built_in())
+        self.refresh_seconds = min(filter(None, wishes), default=None)
+
+    def _each(self, action: Callable[[Any], object], outputs: Iterable[OutputLike]) -> None:
+        for output in outputs:
+            try:
+                action(output)
+            except Exception as error:
+                self._drop(output, error)
+
+    def _drop(self, failed: OutputLike, error: Exception) -> None:
+        self._outputs = tuple(output for output in self._outputs if output is not failed)
+        if isinstance(failed, Output):
+            try:
+                failed.release()
+            except Exception:
+                pass
+        name = getattr(failed, "__name__", type(failed).__name__)
+        warn(f"the output {name} failed and is dropped ({describe(error)})")

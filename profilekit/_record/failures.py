@@ -1,0 +1,39 @@
+"""Remembering which section an exception came from, without keeping it or its frames alive."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import NamedTuple
+
+from .._data.figures import Place
+
+_MAX_CAUSES = 10
+
+
+class Failure(NamedTuple):
+    place: Place
+    kind: type[BaseException]
+    fingerprint: tuple[object, ...]
+    step: int
+
+    @classmethod
+    def of(cls, error: BaseException, place: Place, step: int) -> Failure:
+        return cls(place, type(error), _fingerprint(error, error.__traceback__), step)
+
+    def explains(self, error: BaseException | None) -> bool:
+        """Whether this is `error`, or an exception that led to it."""
+        for _ in range(_MAX_CAUSES):
+            if error is None:
+                break
+            entry = error.__traceback__
+            while entry is not None:
+                if _fingerprint(error, entry) == self.fingerprint:
+                    return True
+                entry = entry.tb_next
+            error = error.__cause__ or error.__context__
+        return False
+
+
+def _fingerprint(error: BaseException, entry: TracebackType | None) -> tuple[object, ...]:
+    # An address alone would not do: the next exception often reuses it.
+    return (id(error), id(entry), entry.tb_frame.f_code, entry.tb_lasti) if entry else ()

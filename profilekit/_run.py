@@ -1,0 +1,212 @@
+"""One run: a recorder, and the reports that fall due as it goes."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from ._data.figures import Ending, Figures, Place
+from ._data.intervals import between
+from ._data.maps import FrozenMap
+from ._options import Settings
+from ._output.console import Console
+from ._output.outputs import Outputs
+from ._output.schedule import Percent, Schedule
+from ._reading import read
+from ._record.history import History
+from ._record.recorder import Recorder
+from ._saved.savers import savers
+from ._snapshot import Snapshot
+
+# Chores are done this often, at the next section's end; more often while the run is young.
+_BEAT_SECONDS = 0.25
+_FIRST_BEAT_SECONDS = 0.05
+# How long the totals wait for a report that another thread is delivering.
+_PATIENCE = 1.0
+
+
+class Run:
+    def __init__(self, settings: Settings) -> None:
+        self.recorder = Recorder(settings.clock, self._attend)
+        self.final: Snapshot | None = None
+        self.history = History()
+        self.start_step = 0
+        self.outputs = self._savers = Outputs(())
+        self._started_at = time.time()
+        # What child processes have recorded, and a call for the first step: both set from above.
+        self.children: Callable[[], Iterable[Figures]] = tuple
+        self.chores: list[Callable[[], object]] = []
+        self.on_step: Callable[[], object] | None = None
+        self._pid = os.getpid()
+        self._delivery = threading.RLock()
+        self._delivering = False
+        self._reported = Figures()
+        self._next_beat = self._next_refresh = 0.0
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        """Take new settings, keeping what has been recorded."""
+        recorder, progress = self.recorder, self.recorder.progress
+        self.release()
+        self.settings = settings
+        self.total_steps, self.steps_per_epoch = settings.total_steps, settings.steps_per_epoch
+        self.outputs = Outputs([Console()] if settings.outputs is None else settings.outputs)
+        recorder.set_clock(settings.clock)
+        self._savers = Outputs(savers(settings, recorder))
+        if not progress.by_hand and settings.step_key != recorder.step_key:
+            recorder.set_step_key(settings.step_key)
+            recorder.watch_pauses()
+        allowed = settings.seconds_allowed
+        self._limit = None if allowed is None else recorder.clock() + allowed
+        if settings.start_step and not self.start_step and not progress.beginning[0]:
+            self.start_step = settings.start_step
+            progress.begin(progress.step + self.start_step, self.elapsed)
+            self._reported = replace(self._reported, step=self._reported.step + self.start_step)
+            self.history = History()
+        elif not progress.count and not progress.beginning[0]:
+            progress.begin(0, self.elapsed)  # what came before `start` is no part of the first step
+        self._percent = Percent(settings.on_progress)
+        self.reschedule()
+
+    def release(self) -> None:
+        self._savers.release()
+        self.outputs.release()
+
+    def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
+        """For adapters, which may learn the length of a run only after it has begun."""
+        self.total_steps, self.steps_per_epoch = total_steps, steps_per_epoch
+        self.reschedule()
+
+    def reschedule(self, reported: Figures | None = None) -> None:
+        """Start counting towards the next report from here."""
+        settings, step = self.settings, self.recorder.progress.step
+        self._reported = reported or self._reported
+        self._schedule = Schedule(settings.every_seconds, settings.every_steps, self.steps_per_epoch)
+        self._schedule.restart(self.elapsed, step)
+        self._percent.replan(self.total_steps, step)
+        self._next_beat = self._next_refresh = 0.0
+        self._last_step = step
+        self._rearm()
+
+    @property
+    def elapsed(self) -> float:
+        return self.recorder.clock() - self.recorder.progress.origin
+
+    def snapshot(self, ending: Ending | None = None, wait: bool = True) -> Snapshot:
+        """With `wait`, numbers that are still on a device are waited for."""
+        if self.final is not None:
+            return self.final
+        fields = read(self.recorder, self.total_steps, self._limit, self.children(), wait)
+        if ending is not None and ending.place is None:
+            ending = replace(ending, place=fields["place"])
+        snapshot = Snapshot(
+            **fields,
+            start_step=self.start_step,
+            total_steps=self.total_steps,
+            steps_per_epoch=self.steps_per_epoch,
+            history=self.history.points,
+            config=FrozenMap(self.settings.config),
+            ending=ending,
+            started_at=self._started_at,
+        )
+        return replace(snapshot, interval=between(self._reported, snapshot))
+
+    def totals(self, ending: Ending, wait: bool = True) -> Snapshot:
+        """Deliver the totals. A final ending is delivered once, whoever else asks."""
+        locked = self._delivery.acquire(timeout=_PATIENCE)
+        try:
+            if self.final is not None:
+                return self.final
+            snapshot = self.snapshot(ending, wait)
+            if self.final is not None:  # a signal handler on this thread came first
+                return self.final
+            if ending.final:
+                self.final = snapshot
+            if os.getpid() == self._pid:
+                self._deliver(snapshot)
+                if ending.final:
+                    self.release()
+            return snapshot
+        finally:
+            if locked:
+                self._delivery.release()
+
+    def notice(self, message: str) -> None:
+        self.outputs.notice(message)
+
+    def ending_for(self, error: BaseException | None, otherwise: str) -> Ending:
+        """How the run ends if this exception, or none, is what ends it."""
+        failures = [lane.failure for lane in list(self.recorder.lanes.all) if lane.failure]
+        place: Place | None = next((failure.place for failure in failures if failure.explains(error)), None)
+        if error is None or isinstance(error, (SystemExit, GeneratorExit)):
+            # Nothing tells an exit hook of `sys.exit`, but a section may have seen it pass.
+            exits = (failure.place for failure in failures if failure.kind is SystemExit)
+            return Ending(otherwise, place or next(exits, None))
+        reason = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+        return Ending(reason, place, failed=True)
+
+    def _attend(self, now: float, stepped: bool) -> None:
+        if stepped and (on_step := self.on_step):
+            self.on_step = None
+            on_step()
+        if self.final is not None or os.getpid() != self._pid:  # a forked copy must keep quiet
+            self.recorder.due = math.inf
+            self.recorder.progress.attend_at(math.inf)
+        # Never wait for another thread's report, nor start one from inside an output.
+        elif self._delivery.acquire(blocking=False):
+            try:
+                if not self._delivering and self.final is None:
+                    self._delivering = True
+                    try:
+                        self._do_what_is_due(now - self.recorder.progress.origin, stepped)
+                    finally:
+                        self._delivering = False
+            finally:
+                self._delivery.release()
+
+    def _do_what_is_due(self, elapsed: float, stepped: bool) -> None:
+        recorder, schedule = self.recorder, self._schedule
+        step = recorder.progress.step
+        if elapsed >= self._next_beat:
+            self._next_beat = elapsed + min(_BEAT_SECONDS, max(_FIRST_BEAT_SECONDS, elapsed / 100))
+            for chore in self.chores:
+                chore()
+        if stepped:
+            if step <= self._last_step:  # the first `step()` has replaced the count
+                schedule.recount(step - 1)
+            self._last_step = step
+            self.history.note(recorder, elapsed, step)
+            self._percent.reach(step)
+            due = schedule.due_at_step(elapsed, step)
+        else:
+            due = schedule.due_between_steps(elapsed, bool(self.total_steps) or recorder.has_steps)
+        if due:
+            schedule.reported(elapsed, step)
+            self._report()
+        elif self.outputs.refresh_seconds and elapsed >= self._next_refresh:
+            self._next_refresh = elapsed + self.outputs.refresh_seconds
+            self.outputs.refresh(self.snapshot(wait=False))
+        self._rearm()
+        if not stepped:
+            recorder.progress.attend_next()
+
+    def _report(self) -> None:
+        if (self.outputs or self._savers) and self.final is None:
+            self._reported = snapshot = self.snapshot()
+            self._deliver(snapshot)
+
+    def _deliver(self, snapshot: Snapshot) -> None:
+        self._savers.deliver(snapshot)
+        self.outputs.deliver(snapshot)
+
+    def _rearm(self) -> None:
+        progress = self.recorder.progress
+        refresh = self._next_refresh if self.outputs.refresh_seconds else math.inf
+        self.recorder.due = progress.origin + min(self._next_beat, refresh, self._schedule.next_time)
+        progress.attend_at(min(self._schedule.next_step, self._percent.next_step))
+        if self.history.wants_every_step or self.on_step:
+            progress.attend_next()
