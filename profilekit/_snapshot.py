@@ -7,6 +7,7 @@ from typing import Any
 
 from ._data import codec
 from ._data.figures import Figures
+from ._data.scalars import scalars
 from ._render.line import progress_line
 from ._render.totals import totals_table
 
@@ -30,3 +31,11 @@ class Snapshot(Figures):
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON data, in the format of a dump."""
         return codec.encode(self)
+
+    def scalars(self) -> dict[str, float]:
+        """Flat names and finite numbers, for W&B, MLflow or TensorBoard. Unknowns are left out.
+
+        `step`, `progress`, `elapsed` and `eta`; then `step_time` and the means `time/SECTION`,
+        `value/KEY` and `rate/UNIT`: since the last report, or of the whole run on the totals.
+        """
+        return scalars(self)

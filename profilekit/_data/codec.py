@@ -10,10 +10,11 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .figures import Figures
+from .figures import Deadline, Figures, Interval
 from .histogram import BUCKETS, Histogram
-from .keys import Key, Path
+from .keys import MAX_NAMES, Key, Path
 from .maps import FrozenMap, KeyMap, PathMap
+from .tallies import Value
 
 FORMAT = "profilekit"
 VERSION = 1
@@ -24,6 +25,19 @@ Decoder = Callable[[Any], Any]
 # JSON has no numbers for these.
 _NONFINITE = ("nan", "inf", "-inf")
 _MAX_INTEGER = 2**63
+# Sums and squares of these stay finite.
+_MAX_AMOUNT = 1e100
+MAX_PATH_DEPTH = MAX_NAMES + 100
+MAX_ENTRIES = 10 * MAX_NAMES
+MAX_CONFIG_DEPTH = 50
+MAX_RANKS = 1_000_000
+
+# The fields that may hold any number. All other floats are times or amounts: finite, from zero up.
+_SIGNED: dict[type, tuple[str, ...]] = {
+    Value: ("last", "min", "max", "sum"),
+    Interval: ("values",),
+    Deadline: ("seconds_left",),
+}
 
 
 class FormatError(ValueError):
@@ -49,27 +63,48 @@ def decode(data: object, kind: type[F]) -> F:
             if required not in data:
                 raise FormatError(f"{required} is missing")
         figures: F = _decoder(typing.cast(Any, kind))(data)
+        _check(figures)
     except (FormatError, RecursionError) as error:
         raise FormatError(f"damaged profilekit data: {error}") from None
     return figures
 
 
-def _plain(item: Any) -> Any:
-    if item is None or isinstance(item, (int, str)):
+def _check(figures: Figures) -> None:
+    """What the types alone do not say."""
+    for name in ("total_steps", "steps_per_epoch", "world_size"):
+        if getattr(figures, name) == 0:
+            raise FormatError(f"{name}: expected 1 or more, found 0")
+    if max(figures.rank + 1, figures.world_size) > MAX_RANKS:
+        raise FormatError(f"more ranks than the limit of {MAX_RANKS:,}")
+    for sections in (figures.foreground, figures.background):
+        paths = {(), *sections}
+        for path in sections:
+            if path[:-1] not in paths:
+                raise FormatError(f"the section around {path[-1].label!r:.40} is missing")
+
+
+def _plain(item: Any, signed: bool = False) -> Any:
+    if item is None or isinstance(item, str):
         return item
     if isinstance(item, float):
-        return float(item) if math.isfinite(item) else str(item)
+        if signed:
+            return float(item) if math.isfinite(item) else str(item)
+        # Rounding, or a clock that stepped back, must not make a dump that cannot be read.
+        return min(float(item), _MAX_AMOUNT) if item > 0 else 0.0
+    if isinstance(item, int):
+        return item
     if isinstance(item, Key):
         return {"label": item.label, "origin": item.origin}
     if isinstance(item, (tuple, list)):
-        return [_plain(part) for part in item]
+        return [_plain(part, signed) for part in item]
     if isinstance(item, Histogram):
         return dict(zip(("buckets", "counts"), item.sparse(), strict=True))
     if isinstance(item, (KeyMap, PathMap)):
-        return [[_plain(key), _plain(value)] for key, value in item.items()]
+        return [[_plain(key), _plain(value, signed)] for key, value in item.items()]
     if isinstance(item, Mapping):
-        return {name: _plain(value) for name, value in item.items()}
-    return {name: _plain(getattr(item, name)) for name in item.__dataclass_fields__}
+        return {name: _plain(value, signed) for name, value in item.items()}
+    free = ("config",) if isinstance(item, Figures) else _SIGNED.get(type(item), ())
+    return {name: _plain(getattr(item, name), name in free) for name in item.__dataclass_fields__}
 
 
 def _expect(data: Any, kinds: type | tuple[type, ...], what: str) -> Any:
@@ -92,6 +127,34 @@ def _number(data: Any) -> float:
     raise FormatError(f"expected a number, found {data!r:.40}")
 
 
+def _amount(data: Any) -> float:
+    if type(data) not in (float, int) or not 0 <= data <= _MAX_AMOUNT:
+        raise FormatError(f"expected a finite number from 0 up, found {data!r:.40}")
+    return typing.cast(float, data)
+
+
+def _setting(data: Any, depth: int = 0) -> Any:
+    if depth > MAX_CONFIG_DEPTH:
+        raise FormatError(f"nested deeper than the limit of {MAX_CONFIG_DEPTH}")
+    if isinstance(data, Mapping):
+        return {name: _setting(value, depth + 1) for name, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [_setting(part, depth + 1) for part in data]
+    return data
+
+
+def _path(data: Any) -> Path:
+    if not 1 <= len(_expect(data, (list, tuple), "a path")) <= MAX_PATH_DEPTH:
+        raise FormatError(f"a path has 1 to {MAX_PATH_DEPTH:,} keys, not {len(data):,}")
+    return tuple(map(_key, data))
+
+
+def _entries(data: Any, kinds: type | tuple[type, ...], what: str) -> Any:
+    if len(_expect(data, kinds, what)) > MAX_ENTRIES:
+        raise FormatError(f"{len(data):,} entries are more than the limit of {MAX_ENTRIES:,}")
+    return data
+
+
 def _key(data: Any) -> Key:
     _expect(data, Mapping, "a key")
     return Key(_expect(data.get("label"), str, "a label"), _expect(data.get("origin"), str, "an origin"))
@@ -110,42 +173,41 @@ def _histogram(data: Any) -> Histogram:
 
 
 _SIMPLE: dict[Any, Decoder] = {
-    Any: lambda data: data,
+    Any: _setting,
     bool: lambda data: _expect(data, bool, "true or false"),
     str: lambda data: _expect(data, str, "text"),
     int: _integer,
-    float: _number,
+    float: _amount,
     Key: _key,
+    Path: _path,
     Histogram: _histogram,
 }
 
 
 @functools.cache
-def _decoder(kind: Any) -> Decoder:
+def _decoder(kind: Any, signed: bool = False) -> Decoder:
     if kind in _SIMPLE:
-        return _SIMPLE[kind]
+        return _number if signed and kind is float else _SIMPLE[kind]
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        present = _decoder(arguments[0])
+        present = _decoder(arguments[0], signed)
         return lambda data: None if data is None else present(data)
+    if origin is tuple and arguments[-1] is ...:
+        part = _decoder(arguments[0], signed)
+        return lambda data: tuple(map(part, _expect(data, (list, tuple), "a list")))
     if origin is tuple:
-        return _tuple_decoder(arguments)
+        return _row_decoder(arguments, signed)
     if origin is FrozenMap:
-        value = _decoder(arguments[1])
-        return lambda data: FrozenMap({k: value(v) for k, v in _expect(data, Mapping, "an object").items()})
+        value = _decoder(arguments[1], signed)
+        return lambda data: FrozenMap({k: value(v) for k, v in _entries(data, Mapping, "an object").items()})
     if origin in (KeyMap, PathMap):
-        pairs = _tuple_decoder(
-            (types.GenericAlias(tuple, (Key if origin is KeyMap else Path, *arguments)), ...)
-        )
-        return lambda data: origin(pairs(data))
+        pair = _row_decoder((Key if origin is KeyMap else Path, *arguments), signed)
+        return lambda data: origin(map(pair, _entries(data, (list, tuple), "a list")))
     return _dataclass_decoder(kind)
 
 
-def _tuple_decoder(arguments: tuple[Any, ...]) -> Decoder:
-    if arguments[-1] is ...:
-        part = _decoder(arguments[0])
-        return lambda data: tuple(map(part, _expect(data, (list, tuple), "a list")))
-    parts = [_decoder(argument) for argument in arguments]
+def _row_decoder(arguments: tuple[Any, ...], signed: bool) -> Decoder:
+    parts = [_decoder(argument, signed) for argument in arguments]
 
     def fixed(data: Any) -> tuple[Any, ...]:
         if len(_expect(data, (list, tuple), "a list")) != len(parts):
@@ -158,7 +220,10 @@ def _tuple_decoder(arguments: tuple[Any, ...]) -> Decoder:
 def _dataclass_decoder(kind: Any) -> Decoder:
     """A field that the data lacks takes its default, so adding one needs no new version."""
     hints = typing.get_type_hints(kind)
-    decoders = {field.name: _decoder(hints[field.name]) for field in dataclasses.fields(kind)}
+    signed = _SIGNED.get(kind, ())
+    decoders = {
+        field.name: _decoder(hints[field.name], field.name in signed) for field in dataclasses.fields(kind)
+    }
 
     def build(data: Any) -> Any:
         found = {}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from .._options import Settings
 from .._output.base import Output
 from .._record.recorder import Recorder
+from .writers import DumpWriter
 
 
 def savers(settings: Settings, recorder: Recorder) -> list[Output]:
-    return []
+    return [DumpWriter(settings.dir, recorder)] if settings.dir else []

@@ -1,0 +1,59 @@
+"""The names of a run's files, and reading and writing them safely."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+from .._data.codec import FormatError
+
+DUMP = ".json"
+TIMELINE = ".trace.json"
+DUMP_NAME = re.compile(r"profilekit-\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}-rank\d+\.json")
+# A typical dump is 30 kB, and one with the most sections that a run keeps is under 30 MB.
+MAX_BYTES = 128 * 2**20
+
+_writes = itertools.count()
+
+
+def name_prefix(started_at: float, token: int) -> str:
+    """All of a name but the rank and the suffix. Names sort by the start of their runs."""
+    seconds, microseconds = divmod(round(started_at * 1e6), 10**6)
+    start = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+    return f"profilekit-{start}.{microseconds:06}Z-{token % 2**24:06x}-rank"
+
+
+def write_json(path: Path, data: object) -> None:
+    """Readers see the old file or the new one, whenever the writer dies."""
+    content = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
+    # Not tempfile's, which only the owner may read. A signal's dump can interrupt a report's.
+    partial = path.with_name(f".{path.name}.{next(_writes)}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.write_bytes(content + b"\n")
+        os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def read_json(path: Path) -> object:
+    """Raises OSError, or FormatError without the file's name."""
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise FormatError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if not content.strip():
+        raise FormatError("the file is empty")
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise FormatError("nested too deeply to be profilekit data") from None
+    except ValueError as error:
+        raise FormatError(f"not JSON, or cut short ({error})") from None

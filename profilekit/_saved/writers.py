@@ -1,0 +1,52 @@
+"""Outputs that keep a file up to date."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from .._notices import describe, warn
+from .._output.base import Output
+from .._record.recorder import Recorder
+from .._snapshot import Snapshot
+from . import files
+
+
+class FileWriter(Output):
+    """Unlike other outputs it outlives a failure: a full disk may have room again by the end."""
+
+    suffix: str
+
+    def __init__(self, folder: str, recorder: Recorder) -> None:
+        self._folder = Path(folder)
+        # The same after `start()` has given a run new settings, and so a new writer.
+        self._token = hash((os.getpid(), id(recorder)))
+        self._path: Path | None = None
+        self._warned = False
+
+    def _write(self, snapshot: Snapshot, data: object) -> None:
+        prefix = files.name_prefix(snapshot.started_at or 0.0, self._token)
+        path = self._folder / f"{prefix}{snapshot.rank}{self.suffix}"
+        try:
+            files.write_json(path, data)
+            if path != self._path:
+                self._path = path
+                self._remove_other_ranks(prefix, path)
+        except OSError as error:
+            if snapshot.final or not self._warned:
+                self._warned = True
+                outlook = "" if snapshot.final else "; will keep trying"
+                warn(f"cannot write {path} ({error.strerror or describe(error)}){outlook}")
+
+    def _remove_other_ranks(self, prefix: str, kept: Path) -> None:
+        """A process may learn its rank only after its first report."""
+        for path in self._folder.glob(f"{prefix}*"):
+            if path != kept and path.name.removeprefix(prefix).removesuffix(self.suffix).isdecimal():
+                path.unlink(missing_ok=True)
+
+
+class DumpWriter(FileWriter):
+    suffix = files.DUMP
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        self._write(snapshot, snapshot.to_dict())
