@@ -2,18 +2,132 @@
 
 from __future__ import annotations
 
+import io
 import sys
+from typing import Literal, TextIO, get_args
 
+from .. import _environment
+from .._data.checks import whole_number
+from .._render.config import config_lines
+from .._render.selection import Selection, Show
 from .._render.totals import totals_table
 from .._snapshot import Snapshot
-from .._streams import encoding_of, write
+from .._streams import encoding_of
 from .base import Output
+from .footer import FOOTER
+from .forms import BlockForm, RowForm
+from .live import Live
+from .terminal import is_terminal, size_of
+from .verdicts import Verdicts
+
+Style = Literal["rows", "table", "line", "bar"]
 
 
 class Console(Output):
+    """Prints the config, each report and the totals.
+
+    `stream` is a text file, `"stdout"` or `"stderr"` (the default); a name is looked up at each
+    write. `style` is `"rows"`, `"table"`, `"line"` or `"bar"`; without it, `PROFILEKIT_STYLE` or
+    else rows. `history=N` keeps the last N reports in place on a terminal. `show` is a glob or a
+    list of them, and picks the sections, values and rates of reports; the totals have them all.
+    """
+
+    def __init__(
+        self,
+        stream: TextIO | Literal["stdout", "stderr"] | None = None,
+        style: Style | None = None,
+        history: int | None = None,
+        show: Show = "*",
+    ) -> None:
+        self._target = _checked_stream("stderr" if stream is None else stream)
+        if style is None:
+            self._style = _environment.setting("PROFILEKIT_STYLE", _style_from_text) or "rows"
+        else:
+            self._style = _checked_style("style", style)
+        self._history = None if history is None else whole_number("history", history, least=1)
+        self._shown = Selection(show)
+        self._live = Live(self._shown, bar=self._style == "bar", history=self._history is not None)
+        self._begin()
+
     def __call__(self, snapshot: Snapshot) -> None:
-        text = totals_table(snapshot, encoding_of(sys.stderr)) if snapshot.ending else snapshot.line()
-        write(sys.stderr, text + "\n")
+        stream = self._stream
+        self._introduce(snapshot, stream)
+        if snapshot.ending is None:
+            self._report(snapshot, stream)
+            return
+        if snapshot.final:
+            self._live.finish(snapshot, stream)
+        self._form.interrupt()
+        FOOTER.print(stream, [totals_table(snapshot, encoding_of(stream))])
+
+    @property
+    def refresh_seconds(self) -> float | None:
+        return self._live.refresh_seconds(self._stream)
+
+    def refresh(self, snapshot: Snapshot) -> None:
+        stream = self._stream
+        if self._live.draws_on(stream):
+            self._introduce(snapshot, stream)
+            self._live.draw(snapshot, stream, self._form)
 
     def notice(self, text: str) -> None:
-        write(sys.stderr, text + "\n")
+        FOOTER.print(self._stream, [text])
+
+    def release(self) -> None:
+        self._begin()
+        self._live.release()
+
+    @property
+    def _stream(self) -> TextIO:
+        stream: TextIO = getattr(sys, self._target) if isinstance(self._target, str) else self._target
+        return stream
+
+    def _begin(self) -> None:
+        kept = self._history or 1
+        in_rows = self._style in ("rows", "bar")
+        self._form = RowForm(self._shown, kept) if in_rows else BlockForm(self._style, self._shown, kept)
+        self._verdicts = Verdicts()
+        self._config_given = False
+        self._appended_to: TextIO | None = None
+
+    def _introduce(self, snapshot: Snapshot, stream: TextIO) -> None:
+        if snapshot.config and not self._config_given:
+            self._config_given = True
+            FOOTER.print(stream, config_lines(snapshot.config, encoding_of(stream)))
+
+    def _report(self, snapshot: Snapshot, stream: TextIO) -> None:
+        encoding, screen = encoding_of(stream), size_of(stream) if is_terminal(stream) else None
+        self._form.add(snapshot, encoding, screen)
+        if self._live.draws_on(stream):
+            self._live.draw(snapshot, stream, self._form)
+        else:
+            if stream is not self._appended_to:
+                self._form.interrupt()
+                self._appended_to = stream
+            FOOTER.print(stream, self._form.newest(encoding, screen))
+        if news := self._verdicts.news(snapshot):
+            self.notice(news)
+
+
+def _checked_stream(stream: TextIO | str) -> TextIO | str:
+    expected = "stream must be an open text file, 'stdout' or 'stderr'"
+    if isinstance(stream, str):
+        if stream not in ("stdout", "stderr"):
+            raise ValueError(f"{expected}, not {stream!r:.80}")
+    elif isinstance(stream, (io.RawIOBase, io.BufferedIOBase)):
+        raise TypeError(f"{expected}, not a binary file")
+    elif not all(callable(getattr(stream, method, None)) for method in ("write", "flush")):
+        raise TypeError(f"{expected}, not {stream!r:.80}")
+    elif isinstance(stream, io.TextIOWrapper) and (stream.closed or not stream.writable()):
+        raise ValueError(f"{expected}, but this one is {'closed' if stream.closed else 'read-only'}")
+    return stream
+
+
+def _checked_style(name: str, style: str) -> str:
+    if style not in get_args(Style):
+        raise ValueError(f"{name} must be one of {', '.join(get_args(Style))}, not {style!r:.80}")
+    return style
+
+
+def _style_from_text(name: str, text: str) -> str:
+    return _checked_style(name, text.lower())

@@ -1,0 +1,155 @@
+"""Lines that are redrawn in place at the foot of a terminal.
+
+They are drawn *below* the cursor, which stays where the program left it, and nothing above the
+cursor is ever erased. So even output that cannot be seen from here, from C code or another
+process, is never lost. Output through Python's streams is seen, and the footer moves out of its way.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from .._render.text import width
+from .._streams import write
+from . import other_bars
+from .taps import Taps
+from .terminal import is_terminal, size_of
+
+_INDEX = "\x1bD"  # down a line, in the same column, scrolling if need be
+_SAVE_CURSOR, _RESTORE_CURSOR = "\x1b7", "\x1b8"
+_ERASE_RIGHT, _ERASE_BELOW = "\x1b[K", "\x1b[J"
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+_LOCK_PATIENCE = 0.2
+# A terminal that is paused (Ctrl-S) must not slow the run at every redraw.
+_DRAW_PATIENCE = 0.01
+_LONGEST_LINE = 2000
+
+
+class Footer:
+    """A process has one, as two on a screen would draw over each other. `owner` is who has it."""
+
+    def __init__(self) -> None:
+        self.owner: object = None
+        self._stream: TextIO | None = None
+        self._lines: list[str] = []
+        self._taps = Taps(self._pass_on)
+        self._open_line = ""  # what has been written since the last newline
+        self._lock = threading.RLock()
+        self._busy = False
+        self._pid = os.getpid()
+
+    def show(self, owner: object, stream: TextIO, lines: list[str]) -> None:
+        with self._turn() as mine:
+            if mine:
+                if stream is not self._stream:
+                    self._draw([])
+                self.owner, self._stream, self._lines = owner, stream, lines
+                for each in (stream, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                    if each is not None and is_terminal(each):
+                        self._taps.attach(each)
+                self._draw(lines)
+
+    def leave(self, lines: list[str] | None = None) -> None:
+        """Print these lines, or else the footer's own, for good; and give the streams back."""
+        stream, kept = self._stream, self._lines if lines is None else lines
+        self._lines = []
+        try:
+            if os.getpid() == self._pid:
+                self.print(stream, kept)
+        finally:
+            self.owner = self._stream = None
+            self._open_line = ""
+            self._taps.detach_all()
+
+    def print(self, stream: TextIO | None, lines: list[str]) -> None:
+        """Write whole lines to any stream, clear of the footer and of the program's bars."""
+        text = "".join(f"{line}\n" for line in lines)
+        with other_bars.cleared(stream):
+            if self.owner is None or not is_terminal(stream):
+                write(stream, text)
+                return
+            with self._turn() as mine:
+                self._draw([])
+                unfinished = _ESCAPE.sub("", self._open_line).rstrip("\r").rpartition("\r")[2].strip()
+                if text:
+                    self._taps.flush()
+                    write(stream, "\n" + text if unfinished else text)
+                    self._open_line = ""
+                if mine and self._lines:
+                    self._draw(self._lines)
+
+    def after_fork(self) -> None:
+        """A child prints as if there were no footer, and may start one of its own."""
+        self._taps.detach_all()
+        self.__init__()  # type: ignore[misc]
+
+    def _pass_on(self, stream: TextIO, plain_write: Callable[[str], int], text: str) -> int:
+        """One of the program's writes."""
+        with self._turn() as mine:
+            if not mine or self._stream is None or not isinstance(text, str):
+                return plain_write(text)
+            line = self._open_line + text
+            # Whatever stays on the cursor's line does not touch the footer.
+            leaves_line = "\n" in text or _may_wrap(line.rpartition("\r")[2], stream)
+            if leaves_line:
+                self._draw([], patience=1.0)
+            written = plain_write(text)
+            self._open_line = line.rpartition("\n")[2][-_LONGEST_LINE:]
+            if leaves_line:
+                self._taps.flush()
+                self._draw(self._lines)
+            return written
+
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        """False if another thread is stuck here, or if this one is inside its own write."""
+        if not self._lock.acquire(timeout=_LOCK_PATIENCE):
+            yield False
+            return
+        was_busy = self._busy
+        try:
+            self._busy = True
+            yield not was_busy
+        finally:
+            self._busy = was_busy
+            self._lock.release()
+
+    def _draw(self, lines: list[str], patience: float = _DRAW_PATIENCE) -> None:
+        """Replace all that is below the program's own line, or below its bars."""
+        stream = self._stream
+        if stream is None or not is_terminal(stream):
+            return
+        size, bars = size_of(stream), other_bars.height()
+        gap = max(1, bars)
+        lines = [_cropped(line, size.columns) for line in lines[max(0, len(lines) + gap - size.lines) :]]
+        depth = gap + max(0, len(lines) - 1)
+        # An unseen line of output leaves the cursor on the old footer, so erase that too; but not
+        # if the program has moved the cursor back over text of its own.
+        at_end = not bars and not re.search("[\r\b\x1b]", self._open_line)
+        codes = [_ERASE_RIGHT if at_end else "", _INDEX * depth, f"\x1b[{depth}A", _SAVE_CURSOR]
+        codes += [f"\x1b[{gap}B\r", _ERASE_BELOW, "\r\n".join(lines), _RESTORE_CURSOR]
+        with suppress(OSError, ValueError, RuntimeError):  # this may be inside the program's `print`
+            write(stream, "".join(codes), patience)
+
+
+def _may_wrap(line: str, stream: TextIO) -> bool:
+    return len(line.expandtabs()) * (1 if line.isascii() else 2) >= size_of(stream).columns
+
+
+def _cropped(line: str, columns: int) -> str:
+    line = line[:columns]
+    while width(line) > columns:
+        line = line[:-1]
+    return line
+
+
+FOOTER = Footer()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=FOOTER.after_fork)

@@ -1,0 +1,111 @@
+"""The part of a `Console` that redraws: the bar, and the rolling history."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+from contextlib import suppress
+from typing import TextIO
+
+from .._render.selection import Selection
+from .._snapshot import Snapshot
+from .._streams import encoding_of
+from .footer import FOOTER
+from .forms import BlockForm, RowForm
+from .notebook import NotebookDisplay
+from .terminal import can_redraw, is_notebook, size_of
+
+_BAR_SECONDS = 0.2
+_NOTEBOOK_SECONDS = 0.5
+# History changes only at a report, but the window may be resized or written over in between.
+_HISTORY_SECONDS = 1.0
+# Each redraw takes a snapshot, whose cost grows with the number of sections.
+_SECONDS_PER_SECTION = 0.005
+_NOTEBOOK_SIZE = os.terminal_size((100, 100))
+
+
+class Live:
+    def __init__(self, shown: Selection, bar: bool, history: bool) -> None:
+        self._shown, self._has_bar, self._has_history = shown, bar, history
+        if bar:
+            from .._render import bars  # now, as the first draw may be at exit or on a signal
+
+            self._bars = bars
+        if bar or history:
+            _leave_footer_at_exit()
+        self.release()
+
+    def draws_on(self, stream: TextIO) -> bool:
+        if is_notebook(stream):
+            return self._has_bar
+        return (self._has_bar or self._has_history) and FOOTER.owner in (None, self) and can_redraw(stream)
+
+    def refresh_seconds(self, stream: TextIO) -> float | None:
+        # A stream that was drawn on may be redirected only for a moment.
+        if not self.draws_on(stream) and FOOTER.owner is not self:
+            return None
+        gap = (
+            _NOTEBOOK_SECONDS if is_notebook(stream) else _BAR_SECONDS if self._has_bar else _HISTORY_SECONDS
+        )
+        return max(gap, _SECONDS_PER_SECTION * self._section_count)
+
+    def draw(self, snapshot: Snapshot, stream: TextIO, form: RowForm | BlockForm) -> None:
+        encoding, size = encoding_of(stream), _size(stream)
+        self._section_count = len(snapshot.sections)
+        self._kept = form.kept(encoding, size) if self._has_history else []
+        lines = list(self._kept)
+        if self._has_bar:
+            bar = self._run_bar(snapshot, stream)
+            per_epoch = snapshot.steps_per_epoch
+            if bar and per_epoch and snapshot.step > snapshot.start_step and snapshot.step % per_epoch == 0:
+                self._step_left_behind = snapshot.step
+                if is_notebook(stream):
+                    self._notebook.leave(bar)
+                else:
+                    FOOTER.print(stream, bar)
+            else:
+                lines += bar
+            if snapshot.evaluation:
+                lines.append(self._bars.evaluation_bar(*snapshot.evaluation, encoding, size.columns))
+        if is_notebook(stream):
+            self._notebook.show(lines)
+        elif lines or FOOTER.owner is self:
+            FOOTER.show(self, stream, lines)
+
+    def finish(self, snapshot: Snapshot, stream: TextIO) -> None:
+        """Leave the last state on the screen, above the totals."""
+        lines = [*self._kept, *(self._run_bar(snapshot, stream) if self._has_bar else [])]
+        if FOOTER.owner is self:
+            FOOTER.leave(lines)
+        elif self._has_bar and is_notebook(stream):
+            self._notebook.leave(lines)
+
+    def release(self) -> None:
+        self._notebook = NotebookDisplay()
+        self._kept: list[str] = []
+        self._section_count = 0
+        self._step_left_behind: int | None = None
+        if FOOTER.owner is self:
+            FOOTER.leave()
+
+    def _run_bar(self, snapshot: Snapshot, stream: TextIO) -> list[str]:
+        """Nothing between two epochs: the finished one's bar is on the screen for good."""
+        if snapshot.step == self._step_left_behind:
+            return []
+        return [self._bars.run_bar(snapshot, self._shown, encoding_of(stream), _size(stream).columns)]
+
+
+def _size(stream: TextIO) -> os.terminal_size:
+    return _NOTEBOOK_SIZE if is_notebook(stream) else size_of(stream)
+
+
+@functools.cache
+def _leave_footer_at_exit() -> None:
+    """For a `Profiler` that is never finished, or the shell's prompt would land on its footer."""
+
+    @atexit.register
+    def leave() -> None:
+        if FOOTER.owner is not None:
+            with suppress(OSError, ValueError):
+                FOOTER.leave()

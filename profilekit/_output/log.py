@@ -1,0 +1,75 @@
+"""Reports as log records."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from .._notices import warn
+from .._render.config import config_lines
+from .._render.line import progress_line
+from .._render.measures import measures, titled
+from .._render.selection import Selection, Show
+from .._render.text import printable
+from .._render.totals import totals_table
+from .._snapshot import Snapshot
+from .base import Output
+from .verdicts import Verdicts
+
+_PATIENCE = 1.0
+
+
+class Log(Output):
+    """Sends the config, each report and the totals through `logging`, at INFO.
+
+    `logger` is a logger, an adapter or a logger's name. `show` is as for `Console`. Stalls, and
+    news that the run will miss its time limit, are logged at WARNING.
+    """
+
+    def __init__(
+        self, logger: logging.Logger | logging.LoggerAdapter[Any] | str = "profilekit", show: Show = "*"
+    ) -> None:
+        self._logger = logging.getLogger(logger) if isinstance(logger, str) else logger
+        if not all(callable(getattr(self._logger, level, None)) for level in ("info", "warning")):
+            raise TypeError(f"logger must be a logger or the name of one, not {logger!r:.80}")
+        self._shown = Selection(show)
+        self.release()
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        if snapshot.ending and _is_stuck(self._logger):
+            warn("the totals were not logged: another thread is stuck in a log handler")
+            return
+        if snapshot.config and not self._config_given:
+            self._config_given = True
+            self._logger.info("\n".join(config_lines(snapshot.config, "utf-8")))
+        if snapshot.ending:
+            self._logger.info(totals_table(snapshot))
+            return
+        details = map(printable, titled(measures(snapshot, self._shown), snapshot))
+        self._logger.info(progress_line(snapshot, details=details))
+        if news := self._verdicts.news(snapshot):
+            (self._logger.info if snapshot.deadline and snapshot.deadline.fits else self._logger.warning)(
+                news
+            )
+
+    def notice(self, text: str) -> None:
+        if _is_stuck(self._logger):
+            warn(text.removeprefix("profilekit: "))
+        else:
+            self._logger.warning(text)
+
+    def release(self) -> None:
+        self._config_given = False
+        self._verdicts = Verdicts()
+
+
+def _is_stuck(logger: Any) -> bool:
+    """Totals and notices come from another thread, and the main one may be frozen inside a handler."""
+    logger = getattr(logger, "logger", logger)
+    while isinstance(logger, logging.Logger):
+        for lock in [handler.lock for handler in logger.handlers if handler.lock]:
+            if not lock.acquire(timeout=_PATIENCE):
+                return True
+            lock.release()
+        logger = logger.parent if logger.propagate else None
+    return False

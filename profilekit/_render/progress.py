@@ -1,0 +1,64 @@
+"""How far a run is and when it will end, as short text."""
+
+from __future__ import annotations
+
+import time
+
+from .._data.figures import Deadline, Figures
+from . import units
+from .text import printable
+
+_HOUR = 3600
+_DAY = 24 * _HOUR
+
+
+def percent(done: int, total: int) -> str:
+    """Rounded down, so that 100% means finished."""
+    return f"{min(100, 100 * done // total)}%"
+
+
+def epoch(figures: Figures) -> str:
+    return units.steps(figures.epoch or 1, figures.epochs)
+
+
+def pace(figures: Figures) -> str:
+    """Wall time per step since the last report, or over the run if no step has ended since."""
+    return f"{units.duration(figures.interval.step_time or figures.step_time)}/step"
+
+
+def eta(figures: Figures, encoding: str) -> str:
+    """`9m 42s ± 25s`, with half the width of the range."""
+    if figures.eta is None:
+        return "N/A"
+    low, high = figures.eta_range or (0.0, 0.0)
+    margin = (high - low) / 2
+    if margin <= 0.5:
+        return units.clock_span(figures.eta)
+    sign = "±" if printable("±", encoding) == "±" else "+/-"
+    return f"{units.clock_span(figures.eta)} {sign} {_roughly(margin)}"
+
+
+def _roughly(seconds: float) -> str:
+    for unit, size, limit in (("s", 1, 99.5), ("m", 60, 99.5), ("h", _HOUR, 47.5)):
+        if seconds / size < limit:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds / _DAY:.0f}d"
+
+
+def finish_time(figures: Figures, encoding: str) -> str | None:
+    """The local time of the last step, when that is between an hour and a year away."""
+    if figures.eta is None or figures.taken_at is None or not _HOUR < figures.eta < 365 * _DAY:
+        return None
+    end = time.localtime(figures.taken_at + figures.eta)
+    today = end[:3] == time.localtime(figures.taken_at)[:3]
+    day = "" if today else "%a " if figures.eta < 6 * _DAY else "%b %d "
+    return printable(time.strftime(f"{day}%H:%M", end), encoding)
+
+
+def verdict(deadline: Deadline, total_steps: int) -> str:
+    if deadline.fits:
+        return f"will finish within the time limit, which is {units.clock_span(deadline.seconds_left)} away"
+    miss = f"will miss the time limit by {units.clock_span(max(1.0, deadline.overrun or 0.0))}"
+    if deadline.last_step is None or deadline.last_step >= total_steps:
+        return f"{miss}, in the work after the last step"
+    return f"{miss}, reaching step {units.steps(deadline.last_step, total_steps)}"
