@@ -8,6 +8,7 @@ from typing import Any
 from ._data import codec
 from ._data.figures import Figures
 from ._data.scalars import scalars
+from ._render.html import notebook_html
 from ._render.line import progress_line
 from ._render.totals import totals_table
 
@@ -39,3 +40,6 @@ class Snapshot(Figures):
         `value/KEY` and `rate/UNIT`: since the last report, or of the whole run on the totals.
         """
         return scalars(self)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)

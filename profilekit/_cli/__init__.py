@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import run, show
+from . import compare, run, show, timeline
 
 _COMMANDS = {
     "run": (run, "time an unchanged PyTorch script"),
     "show": (show, "print a saved run, or turn it into a report"),
+    "compare": (compare, "compare the time per step of two saved runs"),
+    "timeline": (timeline, "join the timelines of a run's ranks, for Perfetto"),
 }
 
 

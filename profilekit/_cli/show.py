@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import argparse
-import json
+import os
 
-from .terminal import deliver, encoding_for, with_plain_errors
+from .terminal import PATH_HELP, deliver, terminal_encoding, with_plain_errors
+
+_BY_SUFFIX = {".txt": "text", ".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a dump, or a folder of dumps for its latest run")
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument(
+        "--format", choices=list(_BY_SUFFIX.values()), help="default: as FILE's suffix says, or else text"
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
 
 
 @with_plain_errors
 def execute(arguments: argparse.Namespace) -> int:
-    from .._render.totals import totals_table
-    from .._saved.loading import load
+    from .formats import formatted
 
-    snapshot = load(arguments.path)
-    if arguments.format == "json":
-        deliver(json.dumps(snapshot.to_dict(), allow_nan=False), arguments.output)
-    else:
-        encoding = encoding_for(arguments.output)
-        deliver(totals_table(snapshot, encoding), arguments.output, encoding)
+    file = arguments.output
+    form = arguments.format or _BY_SUFFIX.get(os.path.splitext(file or "")[1].lower(), "text")
+    encoding = terminal_encoding() if form == "text" and not file else "utf-8"
+    deliver(formatted(arguments.path, form, encoding), file, encoding, source=arguments.path)
     return 0

@@ -11,7 +11,12 @@ from pathlib import Path
 
 Command = Callable[[argparse.Namespace], int]
 
-BAD_INPUT = 2
+PATH_HELP = "a dump, or a folder of dumps for its latest run"
+_BAD_INPUT = 2
+
+
+class Refusal(Exception):
+    """The files are sound, but the command cannot do this with them."""
 
 
 def with_plain_errors(execute: Command) -> Command:
@@ -24,23 +29,25 @@ def with_plain_errors(execute: Command) -> Command:
 
         try:
             return execute(arguments)
-        except FormatError as error:
+        except (FormatError, Refusal) as error:
             warn(str(error))
         except OSError as error:
             warn(f"{error.filename or 'cannot write the result'}: {error.strerror}")
-        return BAD_INPUT
+        return _BAD_INPUT
 
     return guarded
 
 
-def encoding_for(file: str | None) -> str:
-    return "utf-8" if file else sys.stdout.encoding
+def terminal_encoding() -> str:
+    return sys.stdout.encoding
 
 
-def deliver(text: str, file: str | None = None, encoding: str = "utf-8") -> None:
-    """To the file, or else to standard output."""
+def deliver(text: str, file: str | None = None, encoding: str = "utf-8", source: str = "") -> None:
+    """To the file, or else to standard output. `source` is the path that the text was made from."""
     content = f"{text}\n".encode(encoding)
     if file:
+        if os.path.exists(file) and os.path.samefile(file, os.path.expanduser(source)):
+            raise Refusal(f"{file}: this is the run being read; write to another file")
         Path(file).write_bytes(content)
         return
     try:

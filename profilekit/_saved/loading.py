@@ -41,10 +41,8 @@ def read_run(path: str | os.PathLike[str]) -> dict[Path, Snapshot]:
     if newest.world_size > 1:
         relatives = islice(_same_job(newest, older), _LAUNCHES_READ * newest.world_size)
         found.update((Span.of(snapshot), (file, snapshot)) for file, snapshot in relatives)
-    try:
+    with files.naming(place):
         return dict(found[span] for span in latest_launch(found))
-    except FormatError as error:
-        raise FormatError(f"{place}: {error}") from None
 
 
 def _same_job(newest: Snapshot, paths: Iterable[Path]) -> Iterator[tuple[Path, Snapshot]]:
@@ -59,7 +57,5 @@ def _same_job(newest: Snapshot, paths: Iterable[Path]) -> Iterator[tuple[Path, S
 
 
 def _read(path: Path) -> Snapshot:
-    try:
+    with files.naming(path):
         return decode(files.read_json(path), Snapshot)
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None

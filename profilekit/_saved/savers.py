@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
+from .._notices import warn
 from .._options import Settings
 from .._output.base import Output
 from .._record.recorder import Recorder
-from .writers import DumpWriter
+from .writers import DumpWriter, TimelineWriter
 
 
 def savers(settings: Settings, recorder: Recorder) -> list[Output]:
-    return [DumpWriter(settings.dir, recorder)] if settings.dir else []
+    outputs: list[Output] = [DumpWriter(settings.dir, recorder)] if settings.dir else []
+    if settings.trace:
+        folder = settings.dir or os.getcwd()
+        if not settings.dir:
+            warn(f"trace=True has no dir=, so the timeline will be written to {folder}")
+        outputs.append(TimelineWriter(folder, recorder))
+    return outputs

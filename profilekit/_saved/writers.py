@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 from .._notices import describe, warn
 from .._output.base import Output
 from .._record.recorder import Recorder
+from .._record.timeline import Timeline
 from .._snapshot import Snapshot
 from . import files
+from .traces import trace
 
 
 class FileWriter(Output):
@@ -22,9 +25,12 @@ class FileWriter(Output):
         # The same after `start()` has given a run new settings, and so a new writer.
         self._token = hash((os.getpid(), id(recorder)))
         self._path: Path | None = None
-        self._warned = False
+        self._warned = self._ended = False
 
     def _write(self, snapshot: Snapshot, data: object) -> None:
+        if self._ended:  # a report that the totals overtook on another thread
+            return
+        self._ended = snapshot.final
         prefix = files.name_prefix(snapshot.started_at or 0.0, self._token)
         path = self._folder / f"{prefix}{snapshot.rank}{self.suffix}"
         try:
@@ -50,3 +56,23 @@ class DumpWriter(FileWriter):
 
     def __call__(self, snapshot: Snapshot) -> None:
         self._write(snapshot, snapshot.to_dict())
+
+
+class TimelineWriter(FileWriter):
+    """Writes only with the totals: a full window is too large to write at each report."""
+
+    suffix = files.TIMELINE
+
+    def __init__(self, folder: str, recorder: Recorder) -> None:
+        super().__init__(folder, recorder)
+        self._recorder = recorder
+        self._timeline = Timeline(recorder)
+        recorder.add_probe(self._timeline)
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        if snapshot.ending is not None:
+            now, unix_time = self._recorder.clock(), time.time()
+            self._write(snapshot, trace(self._timeline.stretches(now), snapshot.rank, unix_time - now))
+
+    def release(self) -> None:
+        self._recorder.remove_probe(self._timeline)

@@ -1,0 +1,119 @@
+"""Two runs side by side, in time per step."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from .course import course, excess_until, longest_call_excess
+from .figures import Figures
+from .histogram import Histogram
+from .keys import CHECKPOINT, EVAL, Key, Path
+from .maps import PathMap
+from .tallies import Section, add_into, ratio
+
+_STANDARD_ERRORS = 3
+# Two runs of the same code differ by this much, however steady each one is.
+_LEAST_CHANGE = 0.02
+
+
+class Cost(NamedTuple):
+    """Seconds per step, and their standard error."""
+
+    seconds: float
+    error: float = 0.0
+
+
+class Change(NamedTuple):
+    """A side is `None` if that run lacks the section."""
+
+    before: Cost | None
+    after: Cost | None
+
+    @property
+    def seconds(self) -> float:
+        return (self.after.seconds if self.after else 0.0) - (self.before.seconds if self.before else 0.0)
+
+    @property
+    def fraction(self) -> float | None:
+        return ratio(self.seconds, self.before.seconds) if self.before and self.after else None
+
+    @property
+    def is_noise(self) -> bool:
+        if self.before is None or self.after is None:
+            return False
+        spread = _STANDARD_ERRORS * math.hypot(self.before.error, self.after.error)
+        return abs(self.seconds) <= max(spread, _LEAST_CHANGE * self.before.seconds)
+
+
+class Costs(NamedTuple):
+    """One run, less the warm-up of its first step, which would count against a shorter run."""
+
+    warm_up: float
+    whole: Cost
+    untracked: Cost
+    foreground: dict[Path, Cost]
+    background: dict[Path, Cost]
+
+    @classmethod
+    def of(cls, figures: Figures) -> Costs:
+        """The run must have a step."""
+        steps, warm_up = figures.step - figures.start_step, _first_step_excess(figures)
+        sections = _portable(figures.foreground)
+        cuts = _warm_up_by_section(sections, warm_up)
+        foreground = {path: _cost(section, cuts[path], steps) for path, section in sections.items()}
+        background = {path: _cost(s, 0.0, steps) for path, s in _portable(figures.background).items()}
+        top = [cost for path, cost in foreground.items() if len(path) == 1]
+        whole = Cost((figures.elapsed - warm_up) / steps, math.hypot(*(cost.error for cost in top)))
+        # Nothing measures the spread of untracked time, so it is judged against the whole step.
+        untracked = Cost(
+            max(0.0, whole.seconds - sum(cost.seconds for cost in top)), whole.seconds * _LEAST_CHANGE / 10
+        )
+        return cls(warm_up, whole, untracked, foreground, background)
+
+
+def changes(before: dict[Path, Cost], after: dict[Path, Cost]) -> dict[Path, Change]:
+    return {path: Change(before.get(path), after.get(path)) for path in {**before, **after}}
+
+
+def _first_step_excess(figures: Figures) -> float:
+    points = course(figures)
+    if len(points) < 3:
+        return 0.0
+    steps, seconds = excess_until(points, 1)
+    stands_out = seconds > figures.elapsed * steps / (points[-1].step - points[0].step)
+    return min(seconds, figures.elapsed) if stands_out else 0.0
+
+
+def _portable(sections: PathMap[Section]) -> dict[Path, Section]:
+    """An enum is the same one after it has moved to another module."""
+    renamed = (
+        (tuple(Key(key.label, key.origin.rpartition(":")[2]) for key in path), section)
+        for path, section in sections.items()
+    )
+    return add_into({}, renamed)
+
+
+def _warm_up_by_section(sections: dict[Path, Section], warm_up: float) -> dict[Path, float]:
+    """A section is taken to have held as much of it as its longest call, or those inside it, could."""
+    pauses = {EVAL.label, CHECKPOINT.label}
+    cuts: dict[Path, float] = {}
+    inside: dict[Path, float] = {}
+    for path in sorted(sections, key=len, reverse=True):
+        section = sections[path]
+        own = 0.0 if any(key.label in pauses for key in path) else longest_call_excess(section)
+        cuts[path] = min(warm_up, section.total, max(own, inside.get(path, 0.0)))
+        add_into(inside, [(path[:-1], cuts[path])])
+    return cuts
+
+
+def _cost(section: Section, warm_up: float, steps: int) -> Cost:
+    histogram = _without_longest(section.histogram) if warm_up else section.histogram
+    deviation = histogram.deviation() or 0.0
+    return Cost((section.total - warm_up) / steps, deviation * math.sqrt(section.count) / steps)
+
+
+def _without_longest(histogram: Histogram) -> Histogram:
+    counts = histogram.counts.copy()
+    counts[-1:] -= 1
+    return Histogram(histogram.first, counts)

@@ -1,0 +1,102 @@
+"""A report in HTML: a page that needs no other file, or a fragment for a notebook."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable
+
+from .._data.figures import Figures
+from . import units
+from .report import Part, marked_up, moment, parts, status_lines, title
+from .text import printable
+from .verdict import verdict_lines
+
+# Nothing may run or be fetched, whatever a label holds.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_STYLE = """
+body { margin: 0; background: #f4f5f7; color: #1d2430; font: 15px/1.5 system-ui, sans-serif; }
+main { max-width: 920px; margin: 0 auto; padding: 28px 16px 48px; overflow-wrap: anywhere; }
+h1 { font-size: 22px; margin: 0 0 4px; }
+h2 { font-size: 16px; margin: 0 0 8px; }
+p { margin: 2px 0; }
+section, dl div { background: #fff; border: 1px solid #dfe3e8; border-radius: 8px; }
+section { margin-top: 14px; padding: 14px 18px; overflow-x: auto; }
+dl { display: flex; flex-wrap: wrap; gap: 10px; margin: 16px 0 0; }
+dl div { flex: 1 1 auto; padding: 10px 18px; }
+dt, th, .note { color: #5a6472; font-size: 13px; }
+dd { margin: 0; font-size: 20px; font-weight: 600; }
+.verdict { background: #fff8e6; border-color: #ecd59b; }
+.verdict p:first-of-type { font-size: 17px; font-weight: 600; }
+svg { display: block; width: 100%; min-width: 560px; height: auto; }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: 5px 0 5px 16px; white-space: nowrap; }
+th:first-child, td:first-child { padding-left: 0; min-width: 9em; text-align: left; white-space: normal; }
+td:last-child:nth-child(2) { white-space: normal; }
+td { border-top: 1px solid #eceff2; }
+table + .note { margin-top: 8px; }
+"""
+_NO_PLOTS = "The plots need matplotlib: run pip install matplotlib, then make this page again."
+
+
+def page_html(figures: Figures, plots: Iterable[tuple[str, str]] | None) -> str:
+    """`plots` are titles and SVG elements, or None where there is nothing to draw them with."""
+    body = [f"<h1>{_escaped(title(figures))}</h1>"]
+    started = [] if figures.started_at is None else [f"Started {moment(figures.started_at)}."]
+    body += [_paragraphs([*started, *status_lines(figures)], "note"), _key_figures(figures)]
+    if verdict := verdict_lines(figures):
+        body.append(f'<section class="verdict"><h2>Verdict</h2>{_paragraphs(verdict)}</section>')
+    if plots is None:
+        body.append(f"<section>{_paragraphs([_NO_PLOTS], 'note')}</section>")
+    body += [f"<section><h2>{_escaped(name)}</h2>{svg}</section>" for name, svg in plots or ()]
+    body += [f"<section><h2>{part.title}</h2>{_table(part)}</section>" for part in parts(figures)]
+    return "\n".join(
+        [
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            f"<title>{_escaped(title(figures))}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<main>",
+            *body,
+            "</main>\n</body>\n</html>",
+        ]
+    )
+
+
+def notebook_html(figures: Figures) -> str:
+    """It takes the notebook's own theme. The classes stop MathJax from reading `$` in a label."""
+    tables = "\n".join(_table(part) for part in parts(figures) if part.title != "Config")
+    # Jupyter aligns every cell to the right, which would hide the nesting.
+    tables = tables.replace("<tr><td>", '<tr><td style="text-align: left;">')
+    tables = tables.replace("<tr><th>", '<tr><th style="text-align: left;">')
+    heading = f"<p><strong>{_escaped(title(figures))}</strong></p>"
+    verdict = _paragraphs(verdict_lines(figures))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}\n{tables}\n{verdict}</div>'
+
+
+def _key_figures(figures: Figures) -> str:
+    shown = [
+        ("Steps", units.steps(figures.step, figures.total_steps)),
+        ("Wall clock", units.duration(figures.elapsed)),
+        ("Wall clock per step", units.duration(figures.step_time)),
+        *((f"{unit}/s", units.compact(rate)) for unit, rate in list(figures.rates.items())[:2]),
+    ]
+    for name, size in (
+        ("Peak memory", figures.peak_memory),
+        ("Peak device memory", figures.peak_device_memory),
+    ):
+        if size is not None:
+            shown.append((name, units.size(size)))
+    cards = "".join(f"<div><dt>{_escaped(name)}</dt><dd>{text}</dd></div>" for name, text in shown)
+    return f"<dl>{cards}</dl>"
+
+
+def _table(part: Part) -> str:
+    return marked_up(part.table, "html") + _paragraphs(part.notes, "note")
+
+
+def _paragraphs(lines: Iterable[str], kind: str = "") -> str:
+    opening = f'<p class="{kind}">' if kind else "<p>"
+    return "".join(f"{opening}{_escaped(line)}</p>" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

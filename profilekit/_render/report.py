@@ -1,0 +1,90 @@
+"""What a report holds, whichever format it is in."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+
+from .._data.figures import Figures
+from .grid import Table
+from .line import progress_line
+from .tables import BACKGROUND_NOTE, rate_table, section_table, value_table
+from .text import printable
+from .totals import headline
+
+_ONE_LINE = 10**6
+# As far as gmtime goes on Windows.
+_YEAR_3000 = 32_503_680_000
+
+
+class Part(NamedTuple):
+    title: str
+    table: Table
+    notes: tuple[str, ...] = ()
+
+
+def title(figures: Figures) -> str:
+    return headline(figures, columns=_ONE_LINE)[0]
+
+
+def status_lines(figures: Figures) -> list[str]:
+    """For a run with no ending: only the age of its figures tells one that goes on from one killed."""
+    if figures.final:
+        return []
+    return [progress_line(figures), f"As of {moment(figures.taken_at)}; the run had not ended."]
+
+
+def moment(unix_time: float | None) -> str:
+    if unix_time is None or unix_time > _YEAR_3000:
+        return "an unknown time"
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(unix_time))
+
+
+def parts(figures: Figures) -> list[Part]:
+    config = [[name, value] for name, value in settings_of(figures).items()]
+    every = [
+        Part("Sections", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
+        Part("Values", value_table(figures)),
+        Part("Rates", rate_table(figures)),
+        Part("Config", Table(["Setting", "Value"], config)),
+    ]
+    return [part for part in every if part.table.rows]
+
+
+def marked_up(table: Table, form: str, escape: Callable[[str], str] = str) -> str:
+    """In one of tabulate's formats whose readers collapse plain spaces."""
+
+    def cells(row: list[str]) -> list[str]:
+        name = row[0].lstrip(" ")
+        indent = "\N{EM SPACE}" * ((len(row[0]) - len(name)) // 2)
+        first, *rest = (escape(printable(cell)) for cell in (name, *row[1:]))
+        return [indent + first, *rest]
+
+    return tabulate(
+        list(map(cells, table.rows)),
+        cells(table.headers),
+        tablefmt=form,
+        colalign=("left", *["right"] * (len(table.headers) - 1)),
+        disable_numparse=True,
+        preserve_whitespace=True,
+    )
+
+
+def settings_of(figures: Figures) -> dict[str, str]:
+    """The config as text, under dotted names."""
+    return dict(_flattened(figures.config, ""))
+
+
+def _flattened(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield (
+                f"{prefix}{name}",
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            )
