@@ -43,6 +43,7 @@ class Recorder:
         self.evaluation: tuple[Node, int, int] | None = None
         self._paths = Names("sections")
         self._broken = False
+        self._has_step_section = False
 
     def _equip(self, lane: Lane) -> None:
         lane.recorder, lane.clock, lane.since = self, self.clock, self.clock()
@@ -79,6 +80,7 @@ class Recorder:
                 lane.close_shortcuts()
                 for node in lane.nodes:
                     node.marks = self.progress.marks if node.key == key else None
+            self._has_step_section = any(node.key == key for lane in self.lanes.all for node in lane.nodes)
 
     def remove_probe(self, probe: Probe) -> None:
         self.probes = tuple(other for other in self.probes if other is not probe)
@@ -141,7 +143,7 @@ class Recorder:
                 node = parent.children[key] = Node(key, parent)
                 lane.nodes.append(node)
                 if key == self.step_key:
-                    node.marks = self.progress.marks
+                    node.marks, self._has_step_section = self.progress.marks, True
                 elif lane.foreground:
                     self.progress.pauses.watch(node)
             return parent.children[key]
@@ -293,6 +295,17 @@ class Recorder:
             self.count_by_hand()
             self.progress.begin(*self.progress.beginning)
         return True
+
+    def infer_step(self) -> None:
+        """Count a step that an adapter saw, unless the program counts its own in either way."""
+        progress, home = self.progress, self.lanes.home()
+        if progress.by_hand or self._has_step_section:
+            return
+        now = self.clock()
+        if not home.foreground:
+            self.take_foreground(home, now)
+        progress.marks.append(now)
+        self._after_closing(home, now, stepped=True)
 
     def count_by_hand(self) -> None:
         self.set_step_key(None)
