@@ -31,12 +31,12 @@ class _Default(Verbs):
             _begin_on_first_use()
         return self._connected
 
-    def _decorate(self, block: Block, function: Any) -> Any:
+    def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
         if self._local is NOT_STARTED and not _environment.disabled():
             from ._process.family import when_only_children_recorded
 
             when_only_children_recorded(_report_for_children)
-        return super()._decorate(block, function)
+        return super()._decorate(block, function, wait)
 
     def __reduce__(self) -> str:
         return "verbs"

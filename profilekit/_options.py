@@ -51,6 +51,7 @@ class Settings:
 
     def __init__(self, options: Mapping[str, Any], for_start: bool = False) -> None:
         _check_names(options, for_start)
+        self.for_start = for_start
         given = {name: value for name, value in options.items() if value is not None}
 
         def option(name: str, check: Callable[[str, Any], Any], default: Any = None) -> Any:
@@ -88,7 +89,7 @@ class Settings:
 
     def for_feeding(self) -> Settings:
         """For a worker, which shows nothing and writes no dump: its parent does."""
-        feeding = Settings({"enabled": False, "outputs": [], "clock": self.clock, "device": False})
+        feeding = Settings({"enabled": False, "outputs": [], "clock": self.clock, "device": False, "rank": 0})
         feeding.enabled, feeding.step_key = True, self.step_key
         return feeding
 

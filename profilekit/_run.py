@@ -12,13 +12,16 @@ from dataclasses import replace
 from ._data.figures import Ending, Figures, Place
 from ._data.intervals import between
 from ._data.maps import FrozenMap
+from ._job.member import Member
 from ._options import Settings
 from ._output.console import Console
 from ._output.outputs import Outputs
 from ._output.schedule import Percent, Schedule
 from ._reading import read
+from ._record.hardware import Hardware, peak_memory
 from ._record.history import History
 from ._record.recorder import Recorder
+from ._render.totals import headline
 from ._saved.savers import savers
 from ._snapshot import Snapshot
 
@@ -35,11 +38,15 @@ class Run:
         self.final: Snapshot | None = None
         self.history = History()
         self.start_step = 0
+        self.total_steps: int | None = None
+        self.steps_per_epoch: int | None = None
+        self._hardware = Hardware(self.recorder)
+        self._member = Member()
         self.outputs = self._savers = Outputs(())
         self._started_at = time.time()
         # What child processes have recorded, and a call for the first step: both set from above.
         self.children: Callable[[], Iterable[Figures]] = tuple
-        self.chores: list[Callable[[], object]] = []
+        self.chores: list[Callable[[], object]] = [self._hardware.look_for_cuda, self._keep_in_touch]
         self.on_step: Callable[[], object] | None = None
         self._pid = os.getpid()
         self._delivery = threading.RLock()
@@ -53,10 +60,14 @@ class Run:
         recorder, progress = self.recorder, self.recorder.progress
         self.release()
         self.settings = settings
-        self.total_steps, self.steps_per_epoch = settings.total_steps, settings.steps_per_epoch
+        self.total_steps = settings.total_steps or self.total_steps
+        self.steps_per_epoch = settings.steps_per_epoch or self.steps_per_epoch
         self.outputs = Outputs([Console()] if settings.outputs is None else settings.outputs)
         recorder.set_clock(settings.clock)
         self._savers = Outputs(savers(settings, recorder))
+        self._hardware.configure(settings.device, settings.sync)
+        # A library that times itself in silence has no business with the job's store.
+        self._member.configure(settings.rank, shares=bool(settings.for_start or self.outputs or self._savers))
         if not progress.by_hand and settings.step_key != recorder.step_key:
             recorder.set_step_key(settings.step_key)
             recorder.watch_pauses()
@@ -100,6 +111,8 @@ class Run:
         """With `wait`, numbers that are still on a device are waited for."""
         if self.final is not None:
             return self.final
+        self._member.look_around()
+        self._hardware.read(wait=wait and ending is not None)
         fields = read(self.recorder, self.total_steps, self._limit, self.children(), wait)
         if ending is not None and ending.place is None:
             ending = replace(ending, place=fields["place"])
@@ -111,6 +124,11 @@ class Run:
             history=self.history.points,
             config=FrozenMap(self.settings.config),
             ending=ending,
+            peak_memory=peak_memory(),
+            peak_device_memory=self._hardware.peak_device_memory,
+            rank=self._member.identity.rank,
+            world_size=self._member.identity.world_size,
+            job=self._member.job,
             started_at=self._started_at,
         )
         return replace(snapshot, interval=between(self._reported, snapshot))
@@ -122,6 +140,8 @@ class Run:
             if self.final is not None:
                 return self.final
             snapshot = self.snapshot(ending, wait)
+            if os.getpid() == self._pid:
+                snapshot = self._member.conclude(snapshot)
             if self.final is not None:  # a signal handler on this thread came first
                 return self.final
             if ending.final:
@@ -136,7 +156,8 @@ class Run:
                 self._delivery.release()
 
     def notice(self, message: str) -> None:
-        self.outputs.notice(message)
+        rank = self._member.identity.rank
+        self.outputs.notice(f"rank {rank}: {message}" if rank else message)
 
     def ending_for(self, error: BaseException | None, otherwise: str) -> Ending:
         """How the run ends if this exception, or none, is what ends it."""
@@ -189,7 +210,8 @@ class Run:
             self._report()
         elif self.outputs.refresh_seconds and elapsed >= self._next_refresh:
             self._next_refresh = elapsed + self.outputs.refresh_seconds
-            self.outputs.refresh(self.snapshot(wait=False))
+            if not self._member.identity.rank:
+                self.outputs.refresh(self.snapshot(wait=False))
         self._rearm()
         if not stepped:
             recorder.progress.attend_next()
@@ -201,7 +223,14 @@ class Run:
 
     def _deliver(self, snapshot: Snapshot) -> None:
         self._savers.deliver(snapshot)
-        self.outputs.deliver(snapshot)
+        ending = snapshot.ending
+        if not snapshot.rank:
+            self.outputs.deliver(snapshot)
+        elif ending is not None and (ending.failed or not ending.final):
+            self.notice(headline(snapshot, columns=1000)[0].removeprefix("profilekit: "))
+
+    def _keep_in_touch(self) -> None:
+        self._member.keep_in_touch(lambda: self.snapshot(wait=False))
 
     def _rearm(self) -> None:
         progress = self.recorder.progress

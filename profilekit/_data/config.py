@@ -82,7 +82,10 @@ class _Copier:
             named = ((str(name), value) for name, value in islice(entries.items(), self.room))
             return {name: self._entry(name, value, depth + 1) for name, value in named}
         if isinstance(item, (Sequence, Set)) and not isinstance(item, (str, bytes)):
-            return [self.copy(part, depth + 1) for part in islice(item, min(self.room, 100))]
+            parts = list(islice(item, min(self.room, 100)))
+            # In a command line, a value's name is the flag before it.
+            names = ["", *(p if isinstance(p, str) and re.fullmatch(r"--?[\w.-]+", p) else "" for p in parts)]
+            return [self._entry(name, part, depth + 1) for name, part in zip(names, parts, strict=False)]
         return _IN_TEXT.sub(lambda found: (found[1] or found[2]) + MASK, _text(item)[:MAX_TEXT])
 
     def _entry(self, name: str, value: Any, depth: int) -> Any:

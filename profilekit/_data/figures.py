@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from .keys import KeyLike, Path
+from .keys import Key, KeyLike, Path
 from .maps import FrozenMap, KeyMap, PathMap
 from .tallies import Section, Value, add_into, rates_of, ratio
 
@@ -52,6 +52,7 @@ class Lap:
     count: int
     total: float
     device_total: float | None = None
+    """For `count` calls, at the mean of those that the device finished in the interval."""
 
     @property
     def mean(self) -> float | None:
@@ -87,6 +88,43 @@ class Point:
     paused: float = 0.0
     """Foreground seconds in Eval and Checkpoint."""
     units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One section's seconds across the ranks."""
+
+    min: float
+    median: float
+    max: float
+    slowest: int
+    """The rank with the maximum."""
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """The rank that holds the others back."""
+
+    rank: int
+    seconds: float
+    """Per step, over the median of the others."""
+    path: tuple[Key, ...]
+    """The section that it loses them in; empty for untracked code."""
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """A distributed job's ranks compared."""
+
+    world_size: int
+    missing: tuple[int, ...]
+    per_step: bool
+    """Whether the spreads are per step; in a job with no steps they are totals."""
+    sections: PathMap[Spread]
+    untracked: Spread
+    rates: FrozenMap[str, float]
+    """The whole job's units per second."""
+    straggler: Straggler | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +167,8 @@ class Figures:
     """The same on each rank of one run. Another launch of the same command may repeat it."""
     started_at: float | None = None
     """Unix time at which this process began the run, whatever it resumed from."""
+    ranks: Ranks | None = None
+    """Set on rank 0's totals, and by `load` of a job's folder. The other fields are one rank's."""
 
     @cached_property
     def sections(self) -> PathMap[Section]:

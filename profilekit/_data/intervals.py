@@ -6,7 +6,7 @@ import math
 
 from .figures import Figures, Interval, Lap
 from .maps import FrozenMap, KeyMap, PathMap
-from .tallies import Section, Value
+from .tallies import Section, Value, ratio
 
 _NO_SECTION = Section()
 _NO_VALUE = Value()
@@ -19,8 +19,11 @@ def between(earlier: Figures, later: Figures) -> Interval:
         then = sections_before.get(path, _NO_SECTION)
         seconds = (now.total - now.open_time) - (then.total - then.open_time)
         if now.count > then.count or seconds > 1e-9:
-            device = None if now.device_total is None else now.device_total - (then.device_total or 0.0)
-            laps[path] = Lap(max(0, now.count - then.count), max(0.0, seconds), device)
+            calls = max(0, now.count - then.count)
+            # The device lags behind the host, so it has finished another number of calls.
+            on_device = (now.device_total or 0.0) - (then.device_total or 0.0)
+            device_total = ratio(on_device * calls, now.device_calls - then.device_calls)
+            laps[path] = Lap(calls, max(0.0, seconds), device_total)
     values_before = dict(earlier.values.items())
     means = {
         key: _mean_since(before, value)

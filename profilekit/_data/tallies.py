@@ -61,6 +61,8 @@ class Section:
     first_wait: float = 0.0
     """The part of `total` spent starting those passes and waiting for their first items."""
     device_total: float | None = None
+    """Time on the GPU from the start of each call to its end, for the calls in `device_calls`."""
+    device_calls: int = 0
     units: FrozenMap[str, float] = field(default_factory=lambda: NO_UNITS)
     """What `count` was given while this was the innermost open section."""
 
@@ -99,6 +101,7 @@ class Section:
             passes=self.passes + other.passes,
             first_wait=self.first_wait + other.first_wait,
             device_total=_either(lambda a, b: a + b, self.device_total, other.device_total),
+            device_calls=self.device_calls + other.device_calls,
             units=FrozenMap(add_into(dict(self.units), other.units.items())) if other.units else self.units,
         )
 

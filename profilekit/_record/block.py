@@ -27,22 +27,21 @@ class Port:
         """None when disabled or finished."""
         raise NotImplementedError
 
-    def _decorate(self, block: Block, function: Any) -> Any:
+    def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
         raise NotImplementedError
 
 
 class Block:
     """A context manager and a decorator. It holds no state of a call, so anything may share it."""
 
-    __slots__ = ("key", "port", "source", "token", "wait")
+    __slots__ = ("key", "port", "source", "token")
 
-    def __init__(self, port: Port, key: Key, source: object = None, wait: bool = False) -> None:
+    def __init__(self, port: Port, key: Key, source: object = None) -> None:
         self.port = port
         self.key = key
         self.token = key.token
         # The caller's own key object: while we hold it, its id stands for it.
         self.source = source
-        self.wait = wait
 
     @when_compiled()
     def __enter__(self) -> None:
@@ -97,4 +96,21 @@ class Block:
         return decorated
 
     def __reduce__(self) -> tuple[Callable[..., Block], tuple[Any, ...]]:
-        return Block, (self.port, self.key, None, self.wait)
+        return Block, (self.port, self.key)
+
+
+class WaitingDecorator:
+    """What `track(key, wait=True)` returns."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def __call__(self, function: F) -> F:
+        decorated: F = self._block.port._decorate(self._block, function, wait=True)
+        return decorated
+
+    def __enter__(self) -> None:
+        raise TypeError("wait=True waits for a function's result; for `with` blocks use the option sync=True")
+
+    def __exit__(self, *exception: object) -> None:
+        """Never reached; `with` looks for it before it calls `__enter__`."""

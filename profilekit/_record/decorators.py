@@ -10,43 +10,44 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from . import compilers
+from .accelerators import wait_for
 from .block import Block
 
 Function = Callable[..., Any]
 
 
-def decorate(block: Block, target: Any) -> Any:
+def decorate(block: Block, target: Any, wait: bool) -> Any:
     compilers.watch_imports()
     if isinstance(target, (classmethod, staticmethod)):
-        return type(target)(decorate(block, target.__func__))
+        return type(target)(decorate(block, target.__func__, wait))
     if isinstance(target, property):
         for replace, accessor in (("getter", target.fget), ("setter", target.fset), ("deleter", target.fdel)):
             if accessor is not None:
-                target = getattr(target, replace)(decorate(block, accessor))
+                target = getattr(target, replace)(decorate(block, accessor, wait))
         return target
     if isinstance(target, functools.cached_property):
-        return type(target)(decorate(block, target.func))
+        return type(target)(decorate(block, target.func, wait))
     if isinstance(target, types.FunctionType):
-        return functools.wraps(target)(timed(block, target))
+        return functools.wraps(target)(timed(block, target, wait))
     if not callable(target):
         raise TypeError(f"track can decorate only what can be called, not {type(target).__name__}")
     from .proxies import TrackedCallable
 
-    return TrackedCallable(target, block, timed)
+    return TrackedCallable(target, block, timed, wait)
 
 
-def timed(block: Block, function: Function) -> Function:
+def timed(block: Block, function: Function, wait: bool) -> Function:
     """A plain function of the same kind, which times each call."""
     is_object = not inspect.isroutine(function) and not isinstance(function, (type, functools.partial))
     code = type(function).__call__ if is_object else function
     if inspect.iscoroutinefunction(code):
-        wrapper = _coroutine(block, function)
+        wrapper = _coroutine(block, function, wait)
     elif inspect.isgeneratorfunction(code):
         wrapper = _generator(block, function)
     elif inspect.isasyncgenfunction(code):
         wrapper = _async_generator(block, function)
     else:
-        wrapper = _plain(block, _waiting(function) if block.wait else function)
+        wrapper = _plain(block, _waiting(function) if wait else function)
     compilers.skip(wrapper.__code__)
     return wrapper
 
@@ -77,18 +78,11 @@ def _waiting(function: Function) -> Function:
     return awaited
 
 
-@compilers.when_compiled()
-def wait_for(result: Any) -> None:
-    """Wait until the device has computed the arrays in a result."""
-    if jax := sys.modules.get("jax"):
-        jax.block_until_ready(result)
-
-
-def _coroutine(block: Block, function: Function) -> Function:
+def _coroutine(block: Block, function: Function, wait: bool) -> Function:
     async def tracked(*args: Any, **kwargs: Any) -> Any:
         with block:
             result = await function(*args, **kwargs)
-            if block.wait:
+            if wait:
                 wait_for(result)
             return result
 

@@ -75,5 +75,6 @@ def _section(
         passes=int(extras.get("passes", 0)),
         first_wait=extras.get("first_wait", 0.0),
         device_total=extras.get("device_total"),
+        device_calls=int(extras.get("device_calls", 0)),
         units=FrozenMap(units),
     )

@@ -37,9 +37,9 @@ class _Proxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
 class TrackedCallable(_Proxy):
     """A module, a class, a partial, a jitted function: anything callable but a plain function."""
 
-    def __init__(self, wrapped: Any, block: Block, timed: Callable[..., Any]) -> None:
-        super().__init__(wrapped, block, timed)
-        self._self_call = timed(block, wrapped)
+    def __init__(self, wrapped: Any, block: Block, timed: Callable[..., Any], wait: bool) -> None:
+        super().__init__(wrapped, block, timed, wait)
+        self._self_call = timed(block, wrapped, wait)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._self_call(*args, **kwargs)

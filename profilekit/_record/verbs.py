@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import time
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, cast, overload
 from .._data.checks import whole_number
 from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
 from . import context
-from .block import Block, Port
+from .block import Block, Port, WaitingDecorator
 from .compilers import when_compiled
 from .nodes import BATCH, DETOUR, MAX_REENTRIES, OFF
 
@@ -62,10 +63,10 @@ class Verbs(Port):
     def _recorder(self) -> Recorder | None:
         return self._connected
 
-    def _decorate(self, block: Block, function: Any) -> Any:
+    def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
         from .decorators import decorate
 
-        return decorate(block, function)
+        return decorate(block, function, wait)
 
     @overload
     def track(self, key: KeyLike, *, wait: bool = False) -> Block: ...
@@ -82,8 +83,8 @@ class Verbs(Port):
         if block is not None and not wait:
             return block
         if not isinstance(key, KeyLike) and (name := _name_of(key)):
-            return Block(self, to_key(name), wait=wait)(key)
-        return Block(self, to_key(key), wait=True) if wait else self._block(key)
+            return self._decorate(self._block(name), key, wait)
+        return WaitingDecorator(self._block(key)) if wait else self._block(key)
 
     @when_compiled(lambda self, iterable, key=None: iterable)
     def iterate(self, iterable: I, key: KeyLike = Stat.DATA_LOAD) -> I:
@@ -211,4 +212,6 @@ def _name_of(target: Any) -> str | None:
     """The name of something that bare `@track` can decorate."""
     for wrapped in ("fget", "__func__", "func"):
         target = getattr(target, wrapped, target)
-    return str(getattr(target, "__name__", type(target).__name__)) if callable(target) else None
+    if not callable(target) or isinstance(target, enum.EnumMeta):
+        return None
+    return str(getattr(target, "__name__", type(target).__name__))

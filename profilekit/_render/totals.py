@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from wcwidth import wrap
+
 from .._data.figures import Figures, Place
 from . import units
 from .grid import PAGE_WIDTH, fitted
+from .ranks import rank_lines, rank_table
 from .tables import BACKGROUND_NOTE, path_label, rate_table, section_table, value_table
 from .text import printable, shorten, width
 
@@ -16,13 +19,29 @@ def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
     for table in (value_table(figures), rate_table(figures)):
         if table.rows:
             lines += ["", *fitted(table, encoding)]
+    if memory := memory_line(figures):
+        lines += ["", memory]
+    if figures.ranks is not None:
+        lines += ["", *fitted(rank_table(figures), encoding), *_wrapped(rank_lines(figures), encoding)]
     return "\n".join(lines)
+
+
+def _wrapped(lines: list[str], encoding: str) -> list[str]:
+    return [
+        part for line in lines for part in wrap(printable(line, encoding), PAGE_WIDTH, subsequent_indent="  ")
+    ]
+
+
+def memory_line(figures: Figures) -> str:
+    peaks = (("process", figures.peak_memory), ("device", figures.peak_device_memory))
+    known = [f"{units.size(peak)} {holder}" for holder, peak in peaks if peak]
+    return f"Peak memory: {', '.join(known)}" if known else ""
 
 
 def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDTH) -> list[str]:
     """Why, at which step and where. The elapsed time moves to a second line if it must."""
     ending = figures.ending
-    what = f"profilekit: {shorten(printable(ending.reason, encoding), 28) if ending else 'running'}"
+    what = f"profilekit: {shorten(printable(ending.reason, encoding), 24) if ending else 'running'}"
     if figures.step or figures.total_steps:
         what += f" at step {units.steps(figures.step, figures.total_steps)}"
     after = f" after {units.duration(figures.elapsed)}"
@@ -34,7 +53,10 @@ def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDT
         return [what + after + where]
     if width(what + where) > columns:
         where = f", {units.duration(place.seconds)} into "
-        where += shorten(printable(place.path[-1].label, encoding), columns - width(what + where))
+        label = printable(place.path[-1].label, encoding)
+        if width(what + where) + min(width(label), 16) > columns:
+            where = ", in "
+        where += shorten(label, columns - width(what + where))
     return [what + where, f"{' ' * len('profilekit:')}{after}"]
 
 

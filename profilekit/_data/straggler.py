@@ -1,0 +1,112 @@
+"""Finding the rank that holds the others back.
+
+In a synchronous job every rank takes the same time per step: the healthy ones spend the
+difference waiting in a collective. So the time where ranks wait is set aside, and the straggler
+is the one that is busy for longest.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from statistics import median
+
+from .figures import Figures, Straggler
+from .keys import DATA_LOAD, Path, Stat, to_key
+from .tallies import Section
+
+# An excess must be this share of a step, this long per call, and this many standard errors.
+_SHARE_OF_STEP = 0.05
+_PER_CALL = 0.002
+_STANDARD_ERRORS = 4
+_MIN_STEPS = 3
+
+_TRAIN_STEP = to_key(Stat.TRAIN_STEP)
+_COLLECTIVE = re.compile(
+    r"backward|bwd|reduce|gather|broadcast|barrier|(?<!a)sync|\bcomm(s|unicat\w*)?\b", re.I
+)
+_UNTRACKED: Path = ()
+
+
+class _Rank:
+    """One rank's seconds per step, split into parts that add up to the whole."""
+
+    def __init__(self, figures: Figures) -> None:
+        self.number = figures.rank
+        self.steps = figures.step - figures.start_step
+        self.sections = dict(figures.foreground.items())
+        self.parts = {_UNTRACKED: figures.elapsed / self.steps}
+        for path, section in self.sections.items():
+            seconds = _closed_seconds(section) / self.steps
+            self.parts[path] = self.parts.get(path, 0.0) + seconds
+            self.parts[path[:-1]] = self.parts.get(path[:-1], 0.0) - seconds
+        # The section in which a run died or hangs says nothing of its pace.
+        for path, section in self.sections.items():
+            if len(path) == 1:
+                self.parts[_UNTRACKED] -= section.open_time / self.steps
+
+    def sum(self, paths: set[Path]) -> float:
+        return sum(seconds for path, seconds in self.parts.items() if path in paths)
+
+    def noise(self, path: Path) -> float:
+        """The standard error of a part. One long call, such as a warm-up, is about one of these."""
+        section = self.sections.get(path)
+        deviation = section.histogram.deviation() if section else 0.0
+        if section is None or deviation is None:
+            return 0.0 if section is None else section.total / self.steps
+        return deviation * math.sqrt(section.count) / self.steps
+
+
+def _closed_seconds(section: Section) -> float:
+    # On a GPU the host runs ahead, and only the device's time shows where a rank waited.
+    return section.total - section.open_time if section.device_total is None else section.device_total
+
+
+def find_straggler(each: Sequence[Figures]) -> Straggler | None:
+    ranks = [_Rank(figures) for figures in each if figures.step - figures.start_step >= _MIN_STEPS]
+    if len(ranks) < 2:
+        return None
+    paths = {path for rank in ranks for path in rank.parts}
+    waiting = _waiting_paths(paths)
+    # Ranks never wait for each other in a loader, wherever their collectives are.
+    loading = {path for path in paths if DATA_LOAD in path}
+    suspects = (
+        _slowest(ranks, busy, waiting)
+        for busy in (loading, paths - waiting - {_UNTRACKED}, paths - waiting)
+        if busy
+    )
+    return max(filter(None, suspects), key=lambda straggler: straggler.seconds, default=None)
+
+
+def _waiting_paths(paths: set[Path]) -> set[Path]:
+    named = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
+    return named or {path for path in paths if path[-1:] == (_TRAIN_STEP,)} or {_UNTRACKED}
+
+
+def _slowest(ranks: list[_Rank], busy: set[Path], waiting: set[Path]) -> Straggler | None:
+    suspect = max(ranks, key=lambda rank: rank.sum(busy))
+    others = [rank for rank in ranks if rank is not suspect]
+
+    def excess(paths: set[Path]) -> float:
+        return suspect.sum(paths) - median(rank.sum(paths) for rank in others)
+
+    def part_excess(path: Path) -> float:
+        return suspect.parts.get(path, 0.0) - median(rank.parts.get(path, 0.0) for rank in others)
+
+    cause = max(busy, key=part_excess)
+    seconds = part_excess(cause)
+    step_time = median(rank.sum(set(rank.parts) - {_UNTRACKED}) for rank in ranks)
+    if min(seconds, excess(busy)) < _SHARE_OF_STEP * step_time:
+        return None
+    # Untracked time includes a start-up that differs by rank, and any section but a loader may hide
+    # a collective. They are to blame only as far as the others wait longer, or are not held in step.
+    waited, noisy = -excess(waiting), {cause}
+    if cause == _UNTRACKED:
+        seconds, noisy = min(seconds, waited), waiting
+    elif DATA_LOAD not in cause and max(waited, excess(set(suspect.parts))) < seconds / 2:
+        return None
+    noise = math.hypot(*(rank.noise(path) for path in noisy for rank in (suspect, others[0])))
+    calls = max((suspect.sections[path].count for path in noisy if path in suspect.sections), default=1)
+    least = max(_SHARE_OF_STEP * step_time, _STANDARD_ERRORS * noise, _PER_CALL * calls / suspect.steps)
+    return Straggler(suspect.number, seconds, cause) if seconds > least else None
