@@ -9,6 +9,7 @@ from typing import Literal, TextIO, get_args
 from .. import _environment
 from .._data.checks import whole_number
 from .._render.config import config_lines
+from .._render.grid import PAGE_WIDTH
 from .._render.selection import Selection, Show
 from .._render.totals import totals_table
 from .._snapshot import Snapshot
@@ -77,6 +78,10 @@ class Console(Output):
         self._begin()
         self._live.release()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # A trainer that holds a console may be copied, or sent to another process, in mid-run.
+        return type(self), (self._target, self._style, self._history, self._shown.globs)
+
     @property
     def _stream(self) -> TextIO:
         stream: TextIO = getattr(sys, self._target) if isinstance(self._target, str) else self._target
@@ -93,7 +98,8 @@ class Console(Output):
     def _introduce(self, snapshot: Snapshot, stream: TextIO) -> None:
         if snapshot.config and not self._config_given:
             self._config_given = True
-            FOOTER.print(stream, config_lines(snapshot.config, encoding_of(stream)))
+            columns = size_of(stream).columns if is_terminal(stream) else PAGE_WIDTH
+            FOOTER.print(stream, config_lines(snapshot.config, encoding_of(stream), columns))
 
     def _report(self, snapshot: Snapshot, stream: TextIO) -> None:
         encoding, screen = encoding_of(stream), size_of(stream) if is_terminal(stream) else None

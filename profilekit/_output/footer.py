@@ -43,7 +43,6 @@ class Footer:
         self._open_line = ""  # what has been written since the last newline
         self._lock = threading.RLock()
         self._busy = False
-        self._pid = os.getpid()
 
     def show(self, owner: object, stream: TextIO, lines: list[str]) -> None:
         with self._turn() as mine:
@@ -61,8 +60,7 @@ class Footer:
         stream, kept = self._stream, self._lines if lines is None else lines
         self._lines = []
         try:
-            if os.getpid() == self._pid:
-                self.print(stream, kept)
+            self.print(stream, kept)
         finally:
             self.owner = self._stream = None
             self._open_line = ""
@@ -72,23 +70,29 @@ class Footer:
         """Write whole lines to any stream, clear of the footer and of the program's bars."""
         text = "".join(f"{line}\n" for line in lines)
         with other_bars.cleared(stream):
-            if self.owner is None or not is_terminal(stream):
+            if self.owner is None or stream is None or not is_terminal(stream):
                 write(stream, text)
                 return
             with self._turn() as mine:
                 self._draw([])
-                unfinished = _ESCAPE.sub("", self._open_line).rstrip("\r").rpartition("\r")[2].strip()
                 if text:
                     self._taps.flush()
-                    write(stream, "\n" + text if unfinished else text)
+                    write(stream, self._fresh_line(stream) + text)
                     self._open_line = ""
                 if mine and self._lines:
                     self._draw(self._lines)
 
     def after_fork(self) -> None:
-        """A child prints as if there were no footer, and may start one of its own."""
-        self._taps.detach_all()
-        self.__init__()  # type: ignore[misc]
+        """A child still erases the footer from under what it prints, but leaves drawing to its parent."""
+        self.owner, self._lines = None, []
+        self._lock, self._busy = threading.RLock(), False
+
+    def _fresh_line(self, stream: TextIO) -> str:
+        """Text that takes the cursor off the program's unfinished line, if it is on one."""
+        if _ESCAPE.sub("", self._open_line).rstrip("\r").rpartition("\r")[2].strip():
+            return "\n"
+        # There may be unseen text: a screen's width of spaces wraps unless it starts at the margin.
+        return " " * size_of(stream).columns + "\r" + _ERASE_RIGHT
 
     def _pass_on(self, stream: TextIO, plain_write: Callable[[str], int], text: str) -> int:
         """One of the program's writes."""
@@ -102,7 +106,7 @@ class Footer:
                 self._draw([], patience=1.0)
             written = plain_write(text)
             self._open_line = line.rpartition("\n")[2][-_LONGEST_LINE:]
-            if leaves_line:
+            if leaves_line and self._lines:
                 self._taps.flush()
                 self._draw(self._lines)
             return written

@@ -57,7 +57,7 @@ class BlockForm:
 
     def add(self, snapshot: Snapshot, encoding: str, screen: os.terminal_size | None) -> None:
         if self._style == "line":
-            self._blocks.append([progress_line(snapshot, encoding)])
+            self._blocks.append([progress_line(snapshot, encoding, screen.columns if screen else None)])
         else:
             columns = screen.columns if screen else PAGE_WIDTH
             self._blocks.append(report_table(snapshot, self._shown, encoding, columns))

@@ -36,6 +36,14 @@ class Live:
             _leave_footer_at_exit()
         self.release()
 
+    def release(self) -> None:
+        self._notebook = NotebookDisplay()
+        self._kept: list[str] = []
+        self._section_count = 0
+        self._step_left_behind: int | None = None
+        if FOOTER.owner is self:
+            FOOTER.leave()
+
     def draws_on(self, stream: TextIO) -> bool:
         if is_notebook(stream):
             return self._has_bar
@@ -80,14 +88,6 @@ class Live:
             FOOTER.leave(lines)
         elif self._has_bar and is_notebook(stream):
             self._notebook.leave(lines)
-
-    def release(self) -> None:
-        self._notebook = NotebookDisplay()
-        self._kept: list[str] = []
-        self._section_count = 0
-        self._step_left_behind: int | None = None
-        if FOOTER.owner is self:
-            FOOTER.leave()
 
     def _run_bar(self, snapshot: Snapshot, stream: TextIO) -> list[str]:
         """Nothing between two epochs: the finished one's bar is on the screen for good."""

@@ -35,6 +35,10 @@ class Log(Output):
         self._shown = Selection(show)
         self.release()
 
+    def release(self) -> None:
+        self._config_given = False
+        self._verdicts = Verdicts()
+
     def __call__(self, snapshot: Snapshot) -> None:
         if snapshot.ending and _is_stuck(self._logger):
             warn("the totals were not logged: another thread is stuck in a log handler")
@@ -57,10 +61,6 @@ class Log(Output):
             warn(text.removeprefix("profilekit: "))
         else:
             self._logger.warning(text)
-
-    def release(self) -> None:
-        self._config_given = False
-        self._verdicts = Verdicts()
 
 
 def _is_stuck(logger: Any) -> bool:

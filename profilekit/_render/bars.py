@@ -15,6 +15,7 @@ from .text import printable, width
 
 _NARROWEST_BAR = 8
 _WIDEST_BAR = 30
+_LONG_NOTE = 24
 _BLOCKS = "█▏"
 
 
@@ -37,7 +38,10 @@ def evaluation_bar(done: int, total: int, encoding: str, columns: int) -> str:
 def _details(figures: Figures, shown: Selection, encoding: str) -> list[str]:
     """The most useful first. Sections come only if `show` names them: a bar is for a glance."""
     latest = KeyMap((key, value.last) for key, value in figures.values.items() if value.last is not None)
-    cells = measures(replace(figures, interval=replace(figures.interval, values=latest)), shown)
+    interval = replace(figures.interval, values=latest)
+    if not interval.steps:  # just after a report, there is too little to take a rate from
+        interval = replace(interval, units=figures.units, seconds=figures.elapsed)
+    cells = measures(replace(figures, interval=interval), shown)
 
     def of_kind(kind: str) -> list[str]:
         return titled({measure: text for measure, text in cells.items() if measure.kind == kind}, figures)
@@ -58,6 +62,8 @@ def _bar(title: str, done: int, total: int | None, notes: list[str], encoding: s
     for note in notes[1:]:
         if width(f"{left}{right}, {note}") + (_NARROWEST_BAR if total else 0) <= columns:
             right += f", {note}"
+        elif width(note) <= _LONG_NOTE:  # or lesser notes would come and go as the figures' widths vary
+            break
     size = min(_WIDEST_BAR, columns - width(left + right))
     if not total:
         return left + right

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._data.figures import Figures
-from .._data.keys import CHECKPOINT, EVAL, Key, Stat, to_key
+from .._data.keys import CHECKPOINT, EVAL, Key, Path, Stat, to_key
 from . import progress, units
 from .measures import Measure, measures
 from .selection import Selection
@@ -31,8 +31,8 @@ def row_cells(figures: Figures, shown: Selection, encoding: str) -> dict[Measure
         cells[ELAPSED] = units.duration(figures.elapsed)
     if figures.epoch:
         cells[EPOCH] = progress.epoch(figures)
-    if figures.interval.steps and not any(lap.count for lap in figures.interval.sections.values()):
-        cells[PACE] = units.duration(figures.interval.step_time)  # no section tells the pace
+    if figures.interval.steps and shown.has_section(PACE.path) and not _sections_tell_pace(figures):
+        cells[PACE] = units.duration(figures.interval.step_time)
     cells.update(measures(figures, shown))
     cells[ETA] = progress.eta(figures, encoding)
     if finish := progress.finish_time(figures, encoding):
@@ -40,7 +40,13 @@ def row_cells(figures: Figures, shown: Selection, encoding: str) -> dict[Measure
     return cells
 
 
-def usual_width(measure: Measure, figures: Figures) -> int:
+def _sections_tell_pace(figures: Figures) -> bool:
+    """Not in a loop that calls `step()` and times only its set-up and its pauses."""
+    calls = min(2, figures.step - figures.start_step)
+    return any(section.count >= calls and not is_pause(path) for path, section in figures.foreground.items())
+
+
+def usual_width(measure: Measure, figures: Figures, encoding: str) -> int:
     """Room for the figures still to come, as a column that widens needs a new header."""
     total = figures.total_steps
     if measure == STEP and total:
@@ -48,12 +54,12 @@ def usual_width(measure: Measure, figures: Figures) -> int:
     if measure == EPOCH:
         return 2 * len(units.count(figures.epochs or 0)) + 1
     if measure == ETA:
-        return len("9m 42s ± 25s") if total else 0
+        return len(f"19m 42s {progress.plus_or_minus(encoding)} 25s") if total else 0
     return len("100%") if measure == DONE else _USUAL_WIDTHS[measure.kind]
 
 
-def is_pause(measure: Measure) -> bool:
-    return EVAL in measure.path or CHECKPOINT in measure.path
+def is_pause(path: Path) -> bool:
+    return EVAL in path or CHECKPOINT in path
 
 
 def left_to_right(columns: Collection[Measure], figures: Figures) -> list[Measure]:
@@ -71,7 +77,7 @@ def most_useful_first(columns: Collection[Measure], figures: Figures) -> list[Me
 
     def weight(section: Measure) -> tuple[bool, bool, int, float]:
         path = section.path
-        return path not in figures.foreground, is_pause(section), len(path), -totals.get(path, 0.0)
+        return path not in figures.foreground, is_pause(path), len(path), -totals.get(path, 0.0)
 
     def of_kind(kind: str) -> list[Measure]:
         return [measure for measure in columns if measure.kind == kind]

@@ -34,7 +34,7 @@ def measures(figures: Figures, shown: Selection) -> dict[Measure, str]:
             found[Measure("value", (key,))] = units.number(mean)
     for unit, rate in interval.rates.items():
         if shown.has_rate(unit):
-            found[Measure("rate", (Key(f"{unit[:1].upper()}{unit[1:]}/s", unit),))] = units.compact(rate)
+            found[Measure("rate", (Key(f"{unit[:1].upper()}{unit[1:]}/s"),))] = units.compact(rate)
     return found
 
 
@@ -46,18 +46,26 @@ def _mean_times(lap: Lap) -> str:
 
 
 def titles(wanted: Iterable[Measure], figures: Figures) -> dict[Measure, str]:
-    """A different title for each. A section goes by its whole path when its label is not enough."""
-    namesakes = Counter(path[-1].label for path in figures.sections)
+    """A different title for each: the label, and if that is not enough its path, enum or a number."""
+    paths_ending_in = Counter(path[-1].label for path in figures.sections)
+    paths = {*figures.sections, *((key,) for key in figures.values)}
+    namesakes = Counter((path[:-1], path[-1].label) for path in paths)
     taken: Counter[str] = Counter()
     found = {}
     for measure in wanted:
-        path = measure.path
-        title = path_label(path) if namesakes[path[-1].label] > 1 else path[-1].label
+        path, key = measure.path, measure.path[-1]
+        title = path_label(path) if paths_ending_in[key.label] > 1 else key.label
+        if key.origin and namesakes[path[:-1], key.label] > 1:
+            title += f" ({_enum_name(key)})"
         if measure.kind == "section" and path not in figures.foreground:
             title += BACKGROUND_MARK
         taken[title] += 1
         found[measure] = title if taken[title] == 1 else f"{title} #{taken[title]}"
     return found
+
+
+def _enum_name(key: Key) -> str:
+    return key.origin.rpartition(".")[0].rpartition(":")[2].rpartition(".")[2]
 
 
 def titled(cells: dict[Measure, str], figures: Figures) -> list[str]:

@@ -34,8 +34,11 @@ def eta(figures: Figures, encoding: str) -> str:
     margin = (high - low) / 2
     if margin <= 0.5:
         return units.clock_span(figures.eta)
-    sign = "±" if printable("±", encoding) == "±" else "+/-"
-    return f"{units.clock_span(figures.eta)} {sign} {_roughly(margin)}"
+    return f"{units.clock_span(figures.eta)} {plus_or_minus(encoding)} {_roughly(margin)}"
+
+
+def plus_or_minus(encoding: str) -> str:
+    return "±" if printable("±", encoding) == "±" else "+/-"
 
 
 def _roughly(seconds: float) -> str:

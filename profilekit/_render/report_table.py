@@ -18,7 +18,7 @@ def report_table(figures: Figures, shown: Selection, encoding: str, columns: int
         values=KeyMap((key, value) for key, value in figures.values.items() if shown.has_label(key.label)),
         units=FrozenMap((unit, amount) for unit, amount in figures.units.items() if shown.has_rate(unit)),
     )
-    lines = [progress_line(figures, encoding)]
+    lines = [progress_line(figures, encoding, columns)]
     for table in (_sections(figures, shown), value_table(chosen), rate_table(chosen)):
         if table.rows:
             lines += [*fitted(table, encoding, columns), ""]

@@ -44,7 +44,7 @@ class Rows:
         self._latest.append(cells)
         self._count += 1
         for measure, text in cells.items():
-            column = self._columns.get(measure) or self._open(measure, figures)
+            column = self._columns.get(measure) or self._open(measure, figures, encoding)
             if self._count - column.last_active > 1:  # it comes and goes, and the header must not
                 column.patience = math.inf
             column.width, column.last_active = max(column.width, len(text)), self._count
@@ -63,11 +63,11 @@ class Rows:
             self._lay_out(live, figures, encoding, room)
         return [self._header, *(self._row(cells)[:room] for cells in self._latest)]
 
-    def _open(self, measure: Measure, figures: Figures) -> _Column:
+    def _open(self, measure: Measure, figures: Figures, encoding: str) -> _Column:
         set_up = self._count == 1 or figures.step <= figures.start_step or measure == columns.ENDS
-        patience = math.inf if columns.is_pause(measure) else _SET_UP_PATIENCE if set_up else _PATIENCE
+        patience = math.inf if columns.is_pause(measure.path) else _SET_UP_PATIENCE if set_up else _PATIENCE
         column = self._columns[measure] = _Column(
-            columns.usual_width(measure, figures), self._count, patience
+            columns.usual_width(measure, figures, encoding), self._count, patience
         )
         return column
 

@@ -18,17 +18,16 @@ class Selection:
 
     def __init__(self, show: Show) -> None:
         many = isinstance(show, Iterable) and not isinstance(show, (str, bytes, enum.Enum))
-        globs = [_glob(one) for one in (show if many else [show])]  # type: ignore[union-attr]
-        self.everything = "*" in globs
-        # A label such as `acc[top5]` is meant as it stands, though it reads as a glob too.
-        self._literals = set(globs)
-        self._patterns = [re.compile(fnmatch.translate(glob)) for glob in globs]
+        self.globs = [_glob(one) for one in (show if many else [show])]  # type: ignore[union-attr]
+        self.everything = "*" in self.globs
+        self._patterns = [re.compile(fnmatch.translate(glob)) for glob in self.globs]
 
     def has_label(self, label: str) -> bool:
         if self.everything:
             return True
         folded = label.casefold()
-        return folded in self._literals or any(pattern.match(folded) for pattern in self._patterns)
+        # A label such as `acc[top5]` is meant as it stands, though it reads as a glob too.
+        return folded in self.globs or any(pattern.match(folded) for pattern in self._patterns)
 
     def has_section(self, path: Path) -> bool:
         return self.has_label(path[-1].label) or self.has_label(path_label(path))
