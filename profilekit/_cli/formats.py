@@ -15,7 +15,7 @@ from .._saved.loading import load, read_run
 
 def formatted(path: str, form: str, encoding: str) -> str:
     if form == "csv":
-        return csv_table(sorted(read_run(path).values(), key=lambda snapshot: snapshot.rank))
+        return csv_table(read_run(path).values())
     snapshot = load(path)
     if form == "json":
         return json.dumps(snapshot.to_dict(), allow_nan=False)

@@ -95,15 +95,20 @@ def _portable(sections: PathMap[Section]) -> dict[Path, Section]:
 
 
 def _warm_up_by_section(sections: dict[Path, Section], warm_up: float) -> dict[Path, float]:
-    """A section is taken to have held as much of it as its longest call, or those inside it, could."""
+    """Nothing records where the warm-up went, so it is put down to the longest calls."""
     pauses = {EVAL.label, CHECKPOINT.label}
-    cuts: dict[Path, float] = {}
+    room: dict[Path, float] = {}
     inside: dict[Path, float] = {}
     for path in sorted(sections, key=len, reverse=True):
         section = sections[path]
         own = 0.0 if any(key.label in pauses for key in path) else longest_call_excess(section)
-        cuts[path] = min(warm_up, section.total, max(own, inside.get(path, 0.0)))
-        add_into(inside, [(path[:-1], cuts[path])])
+        room[path] = min(section.total, max(own, inside.get(path, 0.0)))
+        add_into(inside, [(path[:-1], room[path])])
+    cuts: dict[Path, float] = {}
+    left: dict[Path, float] = {(): warm_up}
+    for path in sorted(sections, key=lambda path: (len(path), -room[path])):
+        cuts[path] = left[path] = min(room[path], left[path[:-1]])
+        left[path[:-1]] -= cuts[path]
     return cuts
 
 

@@ -90,7 +90,7 @@ def _key_figures(figures: Figures) -> str:
 
 
 def _table(part: Part) -> str:
-    return marked_up(part.table, "html") + _paragraphs(part.notes, "note")
+    return marked_up(part.table, "html", "\N{EM SPACE}") + _paragraphs(part.notes, "note")
 
 
 def _paragraphs(lines: Iterable[str], kind: str = "") -> str:

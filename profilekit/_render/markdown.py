@@ -17,8 +17,7 @@ def markdown_report(figures: Figures) -> str:
     if verdict := verdict_lines(figures):
         blocks.append("\n".join(f"> {_escaped(line)}" for line in verdict))
     for part in parts(figures):
-        # Markdown strips any space that a cell begins with, but not an entity.
-        table = marked_up(part.table, "pipe", _escaped).replace("\N{EM SPACE}", "&emsp;")
+        table = marked_up(part.table, "pipe", "&emsp;", _escaped)
         blocks += [f"### {part.title}", table, *map(_escaped, part.notes)]
     return "\n\n".join(blocks)
 

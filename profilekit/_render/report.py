@@ -12,6 +12,7 @@ from tabulate import tabulate
 from .._data.figures import Figures
 from .grid import Table
 from .line import progress_line
+from .ranks import rank_lines, rank_table
 from .tables import BACKGROUND_NOTE, rate_table, section_table, value_table
 from .text import printable
 from .totals import headline
@@ -46,8 +47,10 @@ def moment(unix_time: float | None) -> str:
 
 def parts(figures: Figures) -> list[Part]:
     config = [[name, value] for name, value in settings_of(figures).items()]
+    whose = f" of rank {figures.rank}" if figures.world_size > 1 or figures.ranks else ""
     every = [
-        Part("Sections", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
+        Part(f"Sections{whose}", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
+        Part("Ranks", rank_table(figures), tuple(rank_lines(figures))),
         Part("Values", value_table(figures)),
         Part("Rates", rate_table(figures)),
         Part("Config", Table(["Setting", "Value"], config)),
@@ -55,14 +58,13 @@ def parts(figures: Figures) -> list[Part]:
     return [part for part in every if part.table.rows]
 
 
-def marked_up(table: Table, form: str, escape: Callable[[str], str] = str) -> str:
-    """In one of tabulate's formats whose readers collapse plain spaces."""
+def marked_up(table: Table, form: str, indent: str, escape: Callable[[str], str] = str) -> str:
+    """In one of tabulate's formats whose readers collapse plain spaces: `indent` is one level."""
 
     def cells(row: list[str]) -> list[str]:
         name = row[0].lstrip(" ")
-        indent = "\N{EM SPACE}" * ((len(row[0]) - len(name)) // 2)
         first, *rest = (escape(printable(cell)) for cell in (name, *row[1:]))
-        return [indent + first, *rest]
+        return [indent * ((len(row[0]) - len(name)) // 2) + first, *rest]
 
     return tabulate(
         list(map(cells, table.rows)),

@@ -15,8 +15,8 @@ from .._data.codec import FormatError
 
 DUMP = ".json"
 TIMELINE = ".trace.json"
-DUMP_NAME = re.compile(r"profilekit-\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}-rank\d+\.json")
-# A typical dump is 30 kB, and one with the most sections that a run keeps is under 30 MB.
+DUMP_NAME = re.compile(r"profilekit-\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}-rank(?P<rank>\d+)\.json")
+# A typical dump is some tens of kilobytes.
 MAX_BYTES = 128 * 2**20
 
 _writes = itertools.count()

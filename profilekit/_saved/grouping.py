@@ -27,7 +27,7 @@ class Span(NamedTuple):
 
 
 def latest_launch(spans: Iterable[Span]) -> list[Span]:
-    """The ranks that ran together with the one that started last."""
+    """The ranks that ran together with the one that started last, lowest first."""
     ordered = sorted(spans)
     # Ranks that overlap in time are paired first, so that the slack cannot draw one from its own run.
     launches = _join(_join([[span] for span in ordered], 0.0), _SLACK_SECONDS)
@@ -35,12 +35,12 @@ def latest_launch(spans: Iterable[Span]) -> list[Span]:
     by_rank = {span.rank: span for span in latest}
     for other in ordered:
         own = by_rank.get(other.rank, other)
-        if own is not other and own.start < other.end and other.start < own.end:
+        if len(latest) > 1 and own is not other and own.start < other.end and other.start < own.end:
             raise FormatError(
                 "two runs of one job wrote here at the same time, and their ranks cannot be told apart; "
                 "name one file, or give each run its own folder"
             )
-    return latest
+    return sorted(latest, key=lambda span: span.rank)
 
 
 @dataclass

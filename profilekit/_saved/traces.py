@@ -14,18 +14,21 @@ from .loading import read_run
 
 Event = dict[str, Any]
 
+# Viewers take a thread's number to be unique among all processes.
+_TRACKS_PER_RANK = 10_000
+
 
 def trace(stretches: Iterable[Stretch], rank: int, to_unix: float) -> dict[str, Any]:
     """`to_unix` turns a reading of the clock into Unix time, on which the ranks line up."""
     pid = rank + 1  # to Perfetto, 0 is the kernel's idle task
     events = [_naming("process_name", f"rank {rank}", pid, 0)]
-    tracks = _Tracks()
+    tracks = _Tracks(first=pid * _TRACKS_PER_RANK)
     for stretch in sorted(stretches, key=lambda stretch: (stretch.start, -stretch.end)):
         start, end = (round((reading + to_unix) * 1e6) for reading in (stretch.start, stretch.end))
         event = {"ph": "X", "name": printable(stretch.key.label), "ts": start, "dur": max(0, end - start)}
         event |= {"pid": pid, "tid": tracks.place(stretch.track, start, end)}
         events.append(event | {"args": {"state": stretch.state}} if stretch.state else event)
-    events += [_naming("thread_name", name, pid, tid) for tid, name in enumerate(tracks.names, 1)]
+    events += [_naming("thread_name", name, pid, tid) for tid, name in enumerate(tracks.names, tracks.first)]
     return {"traceEvents": events}
 
 
@@ -39,7 +42,8 @@ class _Tracks:
     # Bounds the search when thousands of `add_time` spans overlap.
     _MAX_ROWS = 64
 
-    def __init__(self) -> None:
+    def __init__(self, first: int) -> None:
+        self.first = first
         self.names: list[str] = []
         # For each thread, the number of each of its tracks and the ends of what is open there.
         self._rows: dict[tuple[int, str], list[tuple[int, list[int]]]] = {}
@@ -54,8 +58,9 @@ class _Tracks:
                 ends.append(end)
                 return tid
         if len(rows) < self._MAX_ROWS:
-            self.names.append(track[1] + (" (overlap)" if rows else ""))
-            rows.append((len(self.names), [end]))
+            name = track[1] + (" (overlap)" if rows else "")
+            rows.append((self.first + len(self.names), [end]))
+            self.names.append(name)
         return rows[-1][0]
 
 

@@ -1,0 +1,110 @@
+import enum
+import itertools
+import random
+
+import pytest
+from test_saved_support import HOSTILE, cells, cli, spend, train
+
+from profilekit import Stat
+
+
+@pytest.fixture
+def saved(make, clock, tmp_path):
+    """Saves a run in which each section takes the seconds given, or what a function of the step says."""
+    names = itertools.count()
+
+    def run(sections, steps=100, **options):
+        folder = tmp_path / str(next(names))
+        with make(dir=folder, **options) as profiler:
+            for step in range(steps):
+                for key, seconds in sections.items():
+                    spend(profiler, clock, key, seconds(step) if callable(seconds) else seconds)
+        return folder
+
+    return run
+
+
+def test_runs_of_different_lengths_with_new_and_vanished_sections(saved):
+    a = saved({Stat.DATA_LOAD: 0.03, "Logging": 0.01, Stat.TRAIN_STEP: 0.06}, config={"lr": 1, "seed": 0})
+    b = saved({Stat.DATA_LOAD: 0.06, "EMA": 0.005, Stat.TRAIN_STEP: 0.06}, 700, config={"lr": 2, "seed": 0})
+    status, out, _ = cli("compare", a, b)
+    assert status == 0
+    assert " ".join(cells(out, "Data load")) == "30.0 ms 60.0 ms +30.0 ms +100.0%"
+    assert " ".join(cells(out, "Logging")) == "10.0 ms - -10.0 ms gone"
+    assert " ".join(cells(out, "EMA")) == "- 5.00 ms +5.00 ms new"
+    assert " ".join(cells(out, "Whole step")) == "100 ms 125 ms +25.0 ms +25.0%"
+    assert cells(out, "lr") == ["1", "2"] and "seed" not in out
+    assert out.endswith("B takes 25.0% more time per step.\n")
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.05, 0), (0.109, 0), (0.11, 0), (0.111, 1)])
+def test_fail_above(saved, seconds, status):
+    a, b = saved({Stat.TRAIN_STEP: 0.1}), saved({Stat.TRAIN_STEP: seconds})
+    result = cli("compare", a, b, "--fail-above", "10%")
+    assert result.status == status
+    assert result.out.endswith(f"{'over' if status else 'within'} the limit of 10%.\n")
+
+
+def test_untracked_time_counts(saved, make, clock, tmp_path):
+    a = saved({Stat.TRAIN_STEP: 0.1})
+    with make(dir=tmp_path / "b") as profiler:
+        for _ in range(100):
+            clock.advance(0.05)
+            train(profiler, clock, steps=1, data=0, step=0.1)
+    status, out, _ = cli("compare", a, tmp_path / "b", "--fail-above", "10%")
+    assert (status, " ".join(cells(out, "Untracked"))) == (1, "0 s 50.0 ms +50.0 ms")
+
+
+def test_noise_is_marked(saved):
+    def jittery(mean, seed):
+        rolls = random.Random(seed)
+        return lambda _: rolls.expovariate(1 / mean)
+
+    a = saved({Stat.DATA_LOAD: jittery(0.1, 1), Stat.TRAIN_STEP: 0.100})
+    b = saved({Stat.DATA_LOAD: jittery(0.1, 2), Stat.TRAIN_STEP: 0.105})
+    c = saved({Stat.DATA_LOAD: jittery(0.3, 3), Stat.TRAIN_STEP: 0.101})
+    same, slower = cli("compare", a, b).out, cli("compare", a, c).out
+    assert (cells(same, "Data load")[-1], cells(same, "Train step")[-1]) == ("noise", "+5.0%")
+    assert cells(slower, "Data load")[-1].endswith("%") and cells(slower, "Train step")[-1] == "noise"
+
+
+def test_warm_up_does_not_count_against_the_shorter_run(saved):
+    sections = {
+        Stat.DATA_LOAD: lambda step: 0.52 if step == 30 else 0.02,
+        Stat.TRAIN_STEP: lambda step: 0.1 if step else 30.1,
+    }
+    status, out, _ = cli("compare", saved(sections, 1000), saved(sections, 500), "--fail-above", "1%")
+    assert status == 0
+    assert cells(out, "Train step")[:4] == ["100", "ms", "100", "ms"]
+    assert cells(out, "Data load")[:4] == ["20.5", "ms", "21.0", "ms"]
+    assert "30.0 s of A, 30.0 s of B" in out
+
+
+def test_a_resumed_run_counts_only_its_own_steps(saved):
+    out = cli("compare", saved({Stat.TRAIN_STEP: 0.1}), saved({Stat.TRAIN_STEP: 0.1}, start_step=900)).out
+    assert out.endswith("B takes the same time per step as A.\n")
+
+
+def test_an_enum_that_moved_to_another_module(saved):
+    old, new = (enum.Enum("Moved", {"RAYS": "Rays"}, module=module) for module in ("train", "nerf.keys"))
+    out = cli(
+        "compare", saved({old.RAYS: 1, Stat.TRAIN_STEP: 1}), saved({new.RAYS: 2, Stat.TRAIN_STEP: 1})
+    ).out
+    assert cells(out, "Rays")[-1] == "+100.0%"
+
+
+def test_labels_stay_text(saved):
+    a, b = saved({Stat.TRAIN_STEP: 1}), saved({HOSTILE: 1, Stat.TRAIN_STEP: 1}, config={"x": HOSTILE})
+    status, out, _ = cli("compare", a, b, encoding="ascii")
+    assert status == 0 and "\x1b" not in out
+
+
+def test_bad_input_is_status_2_and_never_1(saved, tmp_path):
+    good, stepless = saved({Stat.TRAIN_STEP: 1}), saved({"Setup": 1})
+    for arguments, cause in [
+        ([good, stepless], f"{stepless}: the run has no steps"),
+        ([tmp_path / "absent", good], "absent: No such file"),
+        ([good, good, "--fail-above", "0.1"], "with its % sign"),
+    ]:
+        status, out, err = cli("compare", *arguments)
+        assert (status, out) == (2, "") and cause in err
