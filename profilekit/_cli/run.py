@@ -1,0 +1,74 @@
+"""`profilekit run`: time a PyTorch script without changing it."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import os
+import sys
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    plan = parser.add_mutually_exclusive_group()
+    plan.add_argument("--total-steps", type=int, metavar="N", help="optimizer updates in all; gives an ETA")
+    plan.add_argument("--epochs", type=int, metavar="N", help="passes over the training loader; gives an ETA")
+    parser.add_argument("--dir", metavar="FOLDER", help="save the run here, for `profilekit show`")
+    parser.add_argument("--every", metavar="INTERVAL", help="how often to report: 30s, 5m or '100 steps'")
+    parser.add_argument("--time-limit", metavar="DURATION", help="say whether the run will fit, as in 4h")
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    """The script's exceptions and `sys.exit` pass through, so that Python ends as it would have."""
+    from ..integrations import _preset, _script
+    from ..integrations._torch import patches
+
+    try:
+        target, *rest = _command(arguments)
+        profiler = _preset.start(_options(arguments))
+    except ValueError as error:
+        print(f"profilekit run: error: {error}", file=sys.stderr)
+        return 2
+    if profiler._run is not None:
+        patches.install(arguments.epochs)
+    try:
+        (_script.run_module if arguments.module else _script.run_path)(target, rest)
+    except BaseException as error:
+        patches.script_ended(failed=not isinstance(error, SystemExit))
+        _script.hide_our_frames(patches)
+        raise
+    patches.script_ended(failed=False)
+    return 0
+
+
+def _command(arguments: argparse.Namespace) -> list[str]:
+    command: list[str] = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise ValueError("name a script to run, or a module after -m")
+    if not arguments.module and not os.access(command[0], os.R_OK):
+        raise ValueError(f"cannot open {command[0]}")
+    return command
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    from .._data.checks import whole_number
+    from .._data.durations import to_seconds
+    from .._options import parse_every
+
+    options: dict[str, Any] = {}
+    if arguments.total_steps is not None:
+        options["total_steps"] = whole_number("--total-steps", arguments.total_steps, least=1)
+    if arguments.epochs is not None:
+        whole_number("--epochs", arguments.epochs, least=1)
+    if arguments.every is not None:
+        options["every_seconds"], options["every_steps"] = parse_every("--every", arguments.every)
+    # A `start()` in the script applies these again, later and perhaps from another directory.
+    if arguments.dir is not None:
+        options["dir"] = os.path.abspath(os.path.expanduser(arguments.dir))
+    if arguments.time_limit is not None:
+        allowed = datetime.timedelta(seconds=to_seconds("--time-limit", arguments.time_limit))
+        options["time_limit"] = datetime.datetime.now(datetime.timezone.utc) + allowed
+    return options

@@ -1,0 +1,89 @@
+"""Running a script or module in this process as `python` itself would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Iterator
+
+# An emptied module's functions stop working, and ours are still on the stack.
+_former_mains: list[types.ModuleType] = []
+
+
+def run_module(name: str, arguments: list[str]) -> None:
+    _become_main(["-m", *arguments], os.getcwd())
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # what `python -m` calls
+
+
+def run_path(path: str, arguments: list[str]) -> None:
+    """A source file; or a folder or zip file with a `__main__.py`."""
+    absolute = os.path.join(os.getcwd(), path)
+    if pkgutil.get_importer(absolute) is not None:
+        _become_main([path, *arguments], absolute, needs_folder=True)
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+        return
+    main = _become_main([path, *arguments], os.path.dirname(os.path.realpath(path)))
+    loader = importlib.machinery.SourceFileLoader("__main__", absolute)
+    vars(main).update(__file__=absolute, __cached__=None, __loader__=loader)
+    exec(compile(loader.get_data(absolute), absolute, "exec", dont_inherit=True), vars(main))
+
+
+def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> types.ModuleType:
+    sys.argv[:] = argv
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        sys.path[0] = folder
+    elif needs_folder:
+        sys.path.insert(0, folder)
+    _former_mains.append(sys.modules["__main__"])
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return main
+
+
+def hide_our_frames(*modules: types.ModuleType) -> None:
+    """Have the coming report of an uncaught exception leave out the launch, and these modules."""
+    report = sys.excepthook
+
+    def cleaned(trace: types.TracebackType | None) -> types.TracebackType | None:
+        entries: list[types.TracebackType] = []
+        while trace is not None:
+            if trace.tb_frame.f_globals is globals():
+                entries.clear()
+            elif not any(trace.tb_frame.f_globals is vars(module) for module in modules):
+                entries.append(trace)
+            trace = trace.tb_next
+        for entry in reversed(entries):
+            trace = types.TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        return trace
+
+    def hook(kind: type[BaseException], error: BaseException, trace: types.TracebackType | None) -> None:
+        sys.excepthook = report
+        originals = [(one, one.__traceback__) for one in _related(error)]
+        for one, original in originals:
+            one.__traceback__ = cleaned(original)
+        try:
+            report(kind, error, error.__traceback__)
+        finally:
+            for one, original in originals:  # the totals find the failing section by these
+                one.__traceback__ = original
+
+    sys.excepthook = hook
+
+
+def _related(error: BaseException) -> Iterator[BaseException]:
+    """An exception, those that led to it, and the members of a group."""
+    waiting: list[object] = [error]
+    seen: set[int] = set()
+    while waiting:
+        one = waiting.pop()
+        if isinstance(one, BaseException) and id(one) not in seen:
+            seen.add(id(one))
+            yield one
+            waiting += (one.__cause__, one.__context__)
+            if isinstance(one, getattr(builtins, "BaseExceptionGroup", ())):
+                waiting += getattr(one, "exceptions", ())

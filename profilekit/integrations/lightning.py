@@ -1,0 +1,190 @@
+"""A callback for PyTorch Lightning."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from .._data.figures import Ending
+from .._data.keys import Stat
+from ._extras import require
+from ._lightning_spans import Spans
+from ._training import Adapter, Training, hook
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .._options import StartOptions
+
+__all__ = ["ProfilekitCallback"]
+
+# One library under two names: take the one that the program has imported, if only one.
+_Callback: Any = require(
+    "lightning", *sorted(("lightning.pytorch", "pytorch_lightning"), key=lambda name: name not in sys.modules)
+).Callback
+
+# Not Eval, or the ETA would take these few batches for a validation that recurs.
+_SANITY_CHECK = "Sanity check"
+
+
+class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
+    """Times each `trainer.fit` as a run of the default profiler. It takes the options of `start()`.
+
+    The plan comes from the trainer, and the totals and ETA are kept in Lightning's checkpoints.
+    """
+
+    _spans: Spans | None = None
+    # The state that was loaded for the coming run, and the run that has ended.
+    _saved: object = None
+    _ended: Training | None = None
+
+    def __init__(self, **options: Unpack[StartOptions]) -> None:
+        super().__init__(options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_spans": None, "_ended": None}
+
+    def state_dict(self) -> dict[str, Any]:
+        training = self._training or self._ended
+        return {"run": training.state() if training else self._saved}
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        self._saved = state_dict.get("run") if isinstance(state_dict, Mapping) else state_dict
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            self._saved = self._ended = None
+
+    # The run begins at one of the next two hooks. By then the checkpoint is loaded, and
+    # Lightning has taken the signals that it wants.
+
+    @hook
+    def on_sanity_check_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin(trainer).enter(_SANITY_CHECK)
+
+    @hook
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        training = self._training or self._begin(trainer)
+        self._epoch_began_at: int | None = None
+        per_epoch = _steps_per_epoch(trainer)
+        _plan(trainer, training, 0, trainer.max_epochs, per_epoch)
+
+    def _begin(self, trainer: Any) -> Training:
+        self._training = Training(self._options, _position(trainer), self._saved)
+        self._spans = Spans(trainer, self._training)
+        return self._training
+
+    @hook
+    def on_sanity_check_end(self, trainer: Any, pl_module: Any) -> None:
+        if training := self._training:
+            training.leave(_SANITY_CHECK)
+
+    @hook
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if training := self._training:
+            training.leave_all()
+            if batch_idx == 0:
+                self._begin_epoch(trainer, training)
+            training.enter(Stat.TRAIN_STEP)
+
+    def _begin_epoch(self, trainer: Any, training: Training) -> None:
+        """The length of an epoch may change, and that of a stream is known after the first."""
+        position, began_at = _position(trainer), self._epoch_began_at
+        self._epoch_began_at = position
+        per_epoch = _steps_per_epoch(trainer) or (None if began_at is None else position - began_at)
+        _plan(trainer, training, position, trainer.max_epochs - trainer.current_epoch, per_epoch)
+
+    @hook
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
+        if training := self._training:
+            training.enter(Stat.BACKWARD)
+
+    @hook
+    def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
+        if training := self._training:
+            training.leave(Stat.BACKWARD)
+
+    @hook
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if training := self._training:
+            training.leave(Stat.TRAIN_STEP)
+            loss: Any = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+            if hasattr(loss, "numel") and loss.numel() == 1:
+                # Lightning has divided it by the number of batches that it accumulates.
+                batches = trainer.accumulate_grad_batches
+                training.profiler.record(Stat.LOSS, loss if batches == 1 else loss.detach() * batches)
+            position = _position(trainer)
+            if not pl_module.automatic_optimization and trainer.max_steps > 0 and _is_round(position):
+                per_epoch = _steps_per_epoch(trainer)
+                _plan(trainer, training, 0, trainer.max_epochs, per_epoch)
+            training.reach(position)
+
+    @hook
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if (training := self._training) and not trainer.sanity_checking:
+            training.leave(Stat.DATA_LOAD, call=False)
+            training.enter(Stat.EVAL)
+
+    @hook
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if training := self._training:
+            training.leave(Stat.EVAL)
+
+    @hook
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if training := self._training:
+            training.leave_all()
+
+    @hook
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if training := self._end():
+            training.profiler._finish_after(None, "finished")
+
+    @hook
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if training := self._end():
+            if isinstance(exception, SystemExit) and trainer.received_sigterm:
+                training.profiler._finish(Ending("SIGTERM", failed=True))
+            else:
+                training.profiler._finish_after(exception, "exit")
+
+    def _end(self) -> Training | None:
+        training, spans, self._training, self._spans = self._training, self._spans, None, None
+        if spans is not None:
+            spans.remove()
+        self._ended = training or self._ended
+        return training
+
+
+def _position(trainer: Any) -> int:
+    """Under manual optimization a step is a batch, as `global_step` counts each optimizer apart."""
+    if trainer.lightning_module.automatic_optimization:
+        return int(trainer.global_step)
+    return int(trainer.fit_loop.epoch_loop.batch_progress.total.processed)
+
+
+def _steps_per_epoch(trainer: Any) -> int | None:
+    batches = trainer.num_training_batches
+    return None if math.isinf(batches) else math.ceil(batches / trainer.accumulate_grad_batches)
+
+
+def _is_round(position: int) -> bool:
+    """A power of two: often at first, and then ever more seldom."""
+    return position & (position - 1) == 0
+
+
+def _plan(trainer: Any, training: Training, done: int, epochs_left: int, per_epoch: int | None) -> None:
+    """The run ends at whichever of the trainer's limits comes first."""
+    ends = []
+    if per_epoch and trainer.max_epochs > 0:
+        ends.append(done + epochs_left * per_epoch)
+    if trainer.max_steps > 0:
+        updates = trainer.global_step
+        ends.append(
+            math.ceil(trainer.max_steps * _position(trainer) / updates) if updates else trainer.max_steps
+        )
+    training.plan(min(ends, default=None), per_epoch)
