@@ -52,7 +52,6 @@ class Run:
         self._delivery = threading.RLock()
         self._delivering = False
         self._reported = Figures()
-        self._next_beat = self._next_refresh = 0.0
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -99,7 +98,8 @@ class Run:
         self._schedule = Schedule(settings.every_seconds, settings.every_steps, self.steps_per_epoch)
         self._schedule.restart(self.elapsed, step)
         self._percent.replan(self.total_steps, step)
-        self._next_beat = self._next_refresh = 0.0
+        self._next_beat = 0.0
+        self._refreshed = self._refreshed_at_step = -math.inf
         self._last_step = step
         self._rearm()
 
@@ -208,13 +208,19 @@ class Run:
         if due:
             schedule.reported(elapsed, step)
             self._report()
-        elif self.outputs.refresh_seconds and elapsed >= self._next_refresh:
-            self._next_refresh = elapsed + self.outputs.refresh_seconds
-            if not self._member.identity.rank:
-                self.outputs.refresh(self.snapshot(wait=False))
+        elif self.outputs.refresh_seconds and not self._member.identity.rank:
+            self._refresh(elapsed, stepped, self.outputs.refresh_seconds)
         self._rearm()
         if not stepped:
             recorder.progress.attend_next()
+
+    def _refresh(self, elapsed: float, stepped: bool, gap: float) -> None:
+        """Steps have the first claim, or a bar would always be drawn just before its step ends."""
+        if elapsed >= (self._refreshed_at_step + gap if stepped else self._refreshed + 2 * gap):
+            self._refreshed = elapsed
+            if stepped:
+                self._refreshed_at_step = elapsed
+            self.outputs.refresh(self.snapshot(wait=False))
 
     def _report(self) -> None:
         if (self.outputs or self._savers) and self.final is None:
@@ -234,8 +240,7 @@ class Run:
 
     def _rearm(self) -> None:
         progress = self.recorder.progress
-        refresh = self._next_refresh if self.outputs.refresh_seconds else math.inf
-        self.recorder.due = progress.origin + min(self._next_beat, refresh, self._schedule.next_time)
+        self.recorder.due = progress.origin + min(self._next_beat, self._schedule.next_time)
         progress.attend_at(min(self._schedule.next_step, self._percent.next_step))
         if self.history.wants_every_step or self.on_step:
             progress.attend_next()

@@ -5,34 +5,34 @@ from __future__ import annotations
 import io
 import os
 import select
+import weakref
 from typing import TextIO
 
+# Files that took nothing last time. Waiting on them at every report would slow the run to a crawl.
+_blocked: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
-def write(stream: TextIO | None, text: str, patience: float = 1.0) -> bool:
-    """Write and flush. False if the stream took nothing for `patience` seconds; errors propagate."""
+
+def write(stream: TextIO | None, text: str, patience: float = 1.0) -> None:
+    """Write and flush; errors propagate. Gives up on a file that takes nothing for `patience` s."""
     if stream is None:  # pythonw has no standard streams
-        return False
+        return
     encoding = encoding_of(stream)
     data = text.encode(encoding, "backslashreplace")
     file = _raw_file(stream)
-    if file is None or "".encode(encoding):  # only the stream knows if its byte-order mark is out
+    if file is not None and not _is_writable(file, patience):
+        return
+    # Log capture may have replaced `write`; and only the stream knows if its byte-order mark is out.
+    if file is None or "write" in vars(stream) or "".encode(encoding):
         stream.write(data.decode(encoding))
         stream.flush()
-        return True
+        return
     # Bytes that a failed write leaves in the stream's buffer fail again when it is closed: that
     # raises into the program, or makes its exit status 120. So go round the buffer.
-    ready = select.poll()
-    ready.register(file, select.POLLOUT)
-    if not ready.poll(patience * 1000):
-        return False
     stream.flush()
-    while data:
-        if not ready.poll(patience * 1000):
-            return False
+    while data and _is_writable(file, patience):
         # A pipe that polls as writable takes this much at once, and whole.
         piece = data[: data.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF]
         data = data[file.write(piece) or 0 :]
-    return True
 
 
 def encoding_of(stream: TextIO | None) -> str:
@@ -45,3 +45,14 @@ def _raw_file(stream: TextIO) -> io.FileIO | None:
         return None
     raw = getattr(stream.buffer, "raw", stream.buffer)
     return raw if type(raw) is io.FileIO else None
+
+
+def _is_writable(file: io.FileIO, patience: float) -> bool:
+    ready = select.poll()
+    ready.register(file, select.POLLOUT)
+    if ready.poll(0 if file in _blocked else patience * 1000):
+        _blocked.discard(file)
+        return True
+    if patience >= 1:  # a redraw gives up too soon to tell
+        _blocked.add(file)
+    return False

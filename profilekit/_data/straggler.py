@@ -68,20 +68,15 @@ def find_straggler(each: Sequence[Figures]) -> Straggler | None:
     if len(ranks) < 2:
         return None
     paths = {path for rank in ranks for path in rank.parts}
-    waiting = _waiting_paths(paths)
-    # Ranks never wait for each other in a loader, wherever their collectives are.
-    loading = {path for path in paths if DATA_LOAD in path}
-    suspects = (
-        _slowest(ranks, busy, waiting)
-        for busy in (loading, paths - waiting - {_UNTRACKED}, paths - waiting)
-        if busy
-    )
+    collectives = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
+    waiting = collectives or {path for path in paths if path[-1:] == (_TRAIN_STEP,)}
+    # Ranks never wait for each other in a loader, wherever their collectives are. They may well in
+    # untracked code, which is a suspect only if we know where they do wait.
+    candidates = [{path for path in paths if DATA_LOAD in path}, paths - waiting - {_UNTRACKED}]
+    if collectives:
+        candidates.append(paths - waiting)
+    suspects = (_slowest(ranks, busy, waiting) for busy in candidates if busy)
     return max(filter(None, suspects), key=lambda straggler: straggler.seconds, default=None)
-
-
-def _waiting_paths(paths: set[Path]) -> set[Path]:
-    named = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
-    return named or {path for path in paths if path[-1:] == (_TRAIN_STEP,)} or {_UNTRACKED}
 
 
 def _slowest(ranks: list[_Rank], busy: set[Path], waiting: set[Path]) -> Straggler | None:
@@ -99,13 +94,11 @@ def _slowest(ranks: list[_Rank], busy: set[Path], waiting: set[Path]) -> Straggl
     step_time = median(rank.sum(set(rank.parts) - {_UNTRACKED}) for rank in ranks)
     if min(seconds, excess(busy)) < _SHARE_OF_STEP * step_time:
         return None
-    # Untracked time includes a start-up that differs by rank, and any section but a loader may hide
-    # a collective. They are to blame only as far as the others wait longer, or are not held in step.
     waited, noisy = -excess(waiting), {cause}
-    if cause == _UNTRACKED:
+    if cause == _UNTRACKED:  # it includes a start-up that differs by rank, so go by what the others waited
         seconds, noisy = min(seconds, waited), waiting
-    elif DATA_LOAD not in cause and max(waited, excess(set(suspect.parts))) < seconds / 2:
-        return None
+    elif DATA_LOAD not in cause and len(ranks) == 2 and max(waited, excess(set(suspect.parts))) < seconds / 2:
+        return None  # the section may hide a collective, and two ranks have no majority to tell by
     noise = math.hypot(*(rank.noise(path) for path in noisy for rank in (suspect, others[0])))
     calls = max((suspect.sections[path].count for path in noisy if path in suspect.sections), default=1)
     least = max(_SHARE_OF_STEP * step_time, _STANDARD_ERRORS * noise, _PER_CALL * calls / suspect.steps)

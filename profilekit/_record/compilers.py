@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Each code object, and whether the frames that it calls are ours too.
 _skipped: dict[CodeType, bool] = {}
-_torch: Any = None
+_torch: Any = sys.modules.get("torch")  # the very first use may be under a compiled function
 _watching = False
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from collections.abc import Callable
@@ -64,4 +65,7 @@ def peak_memory() -> int | None:
     """Of this process, in bytes."""
     if sys.platform == "win32":
         return None
+    # On Linux, getrusage starts from the peak of whatever launched the process.
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"VmHWM:")[2].split(maxsplit=1)[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -10,6 +10,7 @@ from .grid import PAGE_WIDTH, fitted
 from .ranks import rank_lines, rank_table
 from .tables import BACKGROUND_NOTE, path_label, rate_table, section_table, value_table
 from .text import printable, shorten, width
+from .verdict import verdict_lines
 
 
 def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
@@ -23,6 +24,8 @@ def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
         lines += ["", memory]
     if figures.ranks is not None:
         lines += ["", *fitted(rank_table(figures), encoding), *_wrapped(rank_lines(figures), encoding)]
+    if verdict := verdict_lines(figures):
+        lines += ["", *_wrapped(verdict, encoding)]
     return "\n".join(lines)
 
 
