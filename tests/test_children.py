@@ -1,0 +1,227 @@
+"""Forked and spawned children."""
+
+import json
+import os
+
+import pytest
+
+METHODS = ["fork", "spawn", "forkserver"]
+
+WORKERS = """
+    import enum, json, multiprocessing, os, sys, tempfile, time
+    import profilekit
+    from profilekit import Stat, track
+
+    class Part(enum.Enum):
+        DECODE = "Decode"
+
+    @track("item")
+    def item(i):
+        with track(Part.DECODE):
+            time.sleep(0.002)
+        profilekit.count(images=2)
+        profilekit.record("size", float(i))
+        return i
+
+    def train(steps):
+        for _ in range(steps):
+            with track(Stat.DATA_LOAD):
+                pass
+            with track(Stat.TRAIN_STEP):
+                pass
+
+    def left_behind():
+        return [name for _, _, names in os.walk(tempfile.gettempdir()) for name in names if name[0].isdigit()]
+
+    context = multiprocessing.get_context(sys.argv[1])
+"""
+
+
+@pytest.fixture
+def run(programs, tmp_path):
+    """Also checks the status, and that nothing of ours is left in the temporary folder."""
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
+
+    def run(source, method, *args):
+        result = programs.run(WORKERS + source, method, *args, env={"TMPDIR": str(temporary)})
+        assert result.returncode == 0, result.stderr
+        assert [name for name in os.listdir(temporary) if "profilekit" in name] == []
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_terminated_workers_reach_the_parent_under_their_own_paths(run, method):
+    result = run(
+        """
+    if __name__ == "__main__":
+        descriptors = []
+        for epoch in range(3):
+            with track("epoch"), context.Pool(2) as pool:
+                pool.map(item, range(10))
+                live = profilekit.snapshot()["item"].count
+            profilekit.snapshot()
+            descriptors.append(len(os.listdir("/dev/fd")))
+        s = profilekit.snapshot()
+        decode = s.background["item", Part.DECODE]
+        print(json.dumps([live, decode.count, decode.percentile(50) >= 0.002, s["item"].units["images"],
+            s.values["size"].mean, len(s.foreground), descriptors[2] - descriptors[1], left_behind()]))
+    """,
+        method,
+    )
+    assert json.loads(result.stdout) == [30, 30, True, 60, 4.5, 1, 0, []]
+    assert result.stderr.count("Untracked") == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_parent_that_only_decorates_still_gets_its_workers_totals(run, method):
+    result = run(
+        """
+    if __name__ == "__main__":
+        with context.Pool(2) as pool:
+            pool.map(item, range(10))
+    """,
+        method,
+    )
+    assert result.stderr.count("Untracked") == 1
+    assert [line.split()[:3] for line in result.stderr.splitlines() if "item *" in line] == [
+        ["item", "*", "10"]
+    ]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_unguarded_start_does_not_make_each_worker_a_run(run, method):
+    result = run(
+        """
+    profiler = profilekit.start(total_steps=10)
+
+    @profiler.track("held")
+    def held(i):
+        return i
+
+    if __name__ == "__main__":
+        pool = context.Pool(2)
+        pool.map(held, range(10))
+        pool.close()
+        pool.join()
+        print(profiler.snapshot()["held"].count)
+    """,
+        method,
+    )
+    assert (result.stdout, result.stderr.count("Untracked")) == ("10\n", 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_child_that_steps_or_starts_owns_a_run(run, method):
+    result = run(
+        """
+    def started():
+        profilekit.start(total_steps=9)
+        train(4)
+        with track("save"):
+            raise MemoryError
+
+    if __name__ == "__main__":
+        train(2)
+        for target, args in ((train, [3]), (started, [])):
+            child = context.Process(target=target, args=args)
+            child.start()
+            child.join()
+        print(profilekit.snapshot()[Stat.DATA_LOAD].count)
+    """,
+        method,
+    )
+    headlines = [line for line in result.stderr.splitlines() if line.startswith("profilekit: ")]
+    assert [line.split(" after")[0].split(",")[0] for line in headlines] == [
+        "profilekit: exit at step 3",
+        "profilekit: MemoryError at step 4/9",
+        "profilekit: exit at step 2",
+    ]
+    assert result.stdout == "2\n"
+
+
+def test_workers_that_outlive_a_run_feed_the_next_afresh(run):
+    result = run(
+        """
+    if __name__ == "__main__":
+        with context.Pool(1) as pool:
+            for items in (3, 5):
+                profilekit.start(outputs=[])
+                pool.map(item, range(items))
+                print(profilekit.finish()["item"].count)
+                pool.map(item, range(7))
+    """,
+        "spawn",
+    )
+    assert (result.stdout, result.stderr) == ("3\n5\n", "")
+
+
+def test_a_bare_fork_neither_reports_nor_touches_the_parents_files(run, tmp_path):
+    result = run(
+        """
+    profilekit.start(dir="runs", every_steps=1, outputs=[lambda snapshot: print(snapshot.step, flush=True)])
+    own = profilekit.Profiler(every_seconds=1e-6, outputs=[lambda snapshot: print("own", flush=True)])
+    train(1)
+    with track("parent"):
+        if os.fork() == 0:
+            item(1)
+            own.step()
+            own.finish()
+            sys.exit(0)
+        os.wait()
+    print(profilekit.snapshot()["item"].count, profilekit.load("runs").ending)
+    """,
+        "fork",
+    )
+    assert result.stdout == "1\n1 None\n1\n"
+    assert len(list((tmp_path / "runs").rglob("*.json"))) == 1
+
+
+def test_a_workers_files_are_private(run):
+    result = run(
+        """
+    child = context.Process(target=item, args=[1])
+    child.start()
+    child.join()
+    for folder, _, names in os.walk(tempfile.gettempdir()):
+        if names:
+            print(*(oct(os.stat(os.path.join(folder, name)).st_mode & 0o777) for name in ["", *names]))
+    """,
+        "fork",
+    )
+    assert result.stdout == "0o700 0o600\n"
+
+
+@pytest.mark.parametrize(
+    ("method", "persistent"), [("fork", 0), ("fork", 1), ("spawn", 1), ("forkserver", 1)]
+)
+def test_data_loader_workers_show_which_transform_is_slow(run, method, persistent):
+    pytest.importorskip("torch")
+    result = run(
+        """
+    import torch
+
+    class Images(torch.utils.data.Dataset):
+        def __len__(self):
+            return 12
+
+        @track
+        def __getitem__(self, i):
+            return item(i)
+
+    if __name__ == "__main__":
+        loader = torch.utils.data.DataLoader(
+            Images(), 4, num_workers=2, multiprocessing_context=context, persistent_workers=sys.argv[2] == "1",
+            collate_fn=track("collate")(torch.tensor))
+        for epoch in range(2):
+            for batch in profilekit.iterate(loader):
+                profilekit.step()
+        s = profilekit.snapshot()
+        print(s.background["__getitem__", "item", Part.DECODE].count, s["collate"].count, s[Stat.DATA_LOAD].count)
+    """,
+        method,
+        persistent,
+    )
+    assert (result.stdout, result.stderr.count("Untracked")) == ("24 6 6\n", 1)

@@ -1,0 +1,85 @@
+import pytest
+from pytest import approx
+
+from profilekit import Stat
+
+
+class Loader:
+    batch_size = 32
+
+    def __init__(self, clock, start_up=0):
+        self.clock, self.start_up = clock, start_up
+
+    def __len__(self):
+        return 10
+
+    def __iter__(self):
+        self.clock.advance(self.start_up)
+        return self.batches()
+
+    def batches(self):
+        for i in range(10):
+            self.clock.advance(0.05)
+            yield i
+
+
+def test_the_wait_is_timed_and_exhaustion_is_no_call(make, clock):
+    profiler = make()
+    for _ in profiler.iterate(Loader(clock)):
+        clock.advance(0.1)
+    snapshot = profiler.snapshot()
+    section = snapshot[Stat.DATA_LOAD]
+    assert (section.count, section.errors, section.mean) == (10, 0, approx(0.05))
+    assert snapshot.untracked == approx(1)
+
+
+def test_starting_workers_adds_time_but_no_call(make, clock):
+    profiler = make()
+    assert list(profiler.iterate(Loader(clock, start_up=3))) == list(range(10))
+    section = profiler.snapshot()[Stat.DATA_LOAD]
+    assert (section.count, section.total) == (10, approx(3.5))
+    assert (section.passes, section.first_wait) == (1, approx(3.05))
+
+
+def test_it_is_reusable_and_passes_on_length_and_attributes(make, clock):
+    profiler = make()
+    loader = profiler.iterate(Loader(clock), key="fetch")
+    assert (len(loader), loader.batch_size, isinstance(loader, Loader)) == (10, 32, True)
+    assert [sum(loader) for _ in range(3)] == [45] * 3
+    assert profiler.snapshot()["fetch"].count == 30
+
+
+def test_an_iterator_stays_one_and_needs_no_length(make):
+    profiler = make()
+    stream = profiler.iterate(x for x in range(3))
+    assert (next(stream), list(stream), list(stream)) == (0, [1, 2], [])
+    with pytest.raises(TypeError):
+        len(stream)
+    snapshot = profiler.snapshot()
+    assert (snapshot[Stat.DATA_LOAD].count, snapshot.eta) == (3, None)
+
+
+def test_an_iterator_that_goes_on_after_an_error_still_does(make):
+    profiler = make()
+    numbers = iter(profiler.iterate(map(int, ["1", "x", "3"])))
+    assert next(numbers) == 1
+    with pytest.raises(ValueError):
+        next(numbers)
+    assert next(numbers) == 3
+    assert profiler.snapshot()[Stat.DATA_LOAD].errors == 1
+
+
+def test_fetches_nest_under_the_section_that_is_open(make, clock):
+    profiler = make()
+    loader = profiler.iterate(Loader(clock))
+    with profiler.track(Stat.EVAL):
+        for done, _ in enumerate(loader, 1):
+            assert profiler.snapshot().evaluation == (done, 10)
+    snapshot = profiler.snapshot()
+    assert (snapshot[Stat.EVAL, Stat.DATA_LOAD].count, snapshot.evaluation) == (10, None)
+    assert Stat.DATA_LOAD not in snapshot
+
+
+def test_what_is_not_iterable_is_refused_at_once(make):
+    with pytest.raises(TypeError, match="iterable, not int"):
+        make().iterate(5)

@@ -1,0 +1,117 @@
+import copy
+import json
+
+import pytest
+from pytest import approx
+
+import profilekit
+from profilekit import Stat
+
+
+def train(profiler, clock, steps, seconds=1):
+    for _ in range(steps):
+        with profiler.track(Stat.TRAIN_STEP):
+            clock.advance(seconds)
+            profiler.count(samples=2)
+        profiler.record(Stat.LOSS, seconds)
+
+
+@pytest.fixture
+def state(make, clock):
+    """Saved inside a Checkpoint, after 100 one-second steps of 400."""
+    profiler = make(total_steps=400)
+    train(profiler, clock, 100)
+    with profiler.track("save"):
+        clock.advance(2)
+        saved = json.loads(json.dumps(profiler.state_dict(), allow_nan=False))
+    clock.advance(86400)
+    return saved
+
+
+def test_step_totals_percentiles_and_eta_carry_on_without_the_downtime(make, clock, state):
+    profiler = make(total_steps=400)
+    clock.advance(30)
+    profiler.load_state_dict(state)
+    assert profiler.snapshot().eta == approx(300, rel=0.02)
+    train(profiler, clock, 1, seconds=50)
+    train(profiler, clock, 9)
+    snapshot = profiler.snapshot()
+    steps = snapshot[Stat.TRAIN_STEP]
+    assert (snapshot.step, snapshot.elapsed, snapshot.untracked) == (110, 161, 0)
+    assert (steps.count, steps.max, steps.percentile(50)) == (110, 50, approx(1, rel=0.01))
+    assert (snapshot.units["samples"], snapshot.values[Stat.LOSS].count) == (220, 110)
+    assert (snapshot["save"].total, snapshot["save"].open_calls) == (2, 0)
+    assert snapshot.eta == approx(290, rel=0.02)
+
+
+def test_loading_replaces_so_a_rollback_counts_nothing_twice(make, clock, state):
+    profiler = make()
+    for _ in range(2):
+        train(profiler, clock, 5)
+        with profiler.track("restore"):
+            clock.advance(7)
+            profiler.load_state_dict(state)
+            clock.advance(1)
+    snapshot = profiler.snapshot()
+    assert (snapshot.step, snapshot.total_steps, snapshot[Stat.TRAIN_STEP].count) == (100, 400, 100)
+    assert (snapshot.elapsed, snapshot["restore"].total, snapshot.untracked) == (103, 1, 0)
+    assert (snapshot.units["samples"], snapshot.values[Stat.LOSS].count) == (200, 100)
+
+
+def test_the_first_report_after_a_resume_covers_new_work_only(make, clock, state):
+    reports, percents = [], []
+    profiler = make(total_steps=200, every_steps=4, outputs=[reports.append], on_progress=percents.append)
+    profiler.load_state_dict(state)
+    train(profiler, clock, 4, seconds=3)
+    (report,) = reports
+    assert (report.step, report.interval.steps, report.interval.sections[Stat.TRAIN_STEP].mean) == (104, 4, 3)
+    assert percents == [51, 52]
+
+
+def test_steps_by_hand_stay_by_hand(make, clock):
+    first, second = make(), make()
+    first.step(10)
+    second.load_state_dict(first.state_dict())
+    train(second, clock, 4)
+    assert second.snapshot().step == 10
+
+
+def test_it_works_on_the_default_profiler(clock, state):
+    profilekit.start(clock=clock, outputs=[])
+    profilekit.load_state_dict(state)
+    train(profilekit, clock, 1)
+    assert profilekit.state_dict()["step"] == 101
+
+
+def test_loading_before_start_keeps_the_state(clock, state):
+    profilekit.load_state_dict(state)
+    profilekit.start(clock=clock, outputs=[], start_step=100)
+    train(profilekit, clock, 1)
+    snapshot = profilekit.snapshot()
+    assert (snapshot.step, snapshot.total_steps, snapshot.eta) == (101, 400, approx(299, rel=0.02))
+
+
+def test_a_disabled_run_passes_the_state_on(make, state):
+    disabled, later = make(enabled=False), make()
+    disabled.load_state_dict(state)
+    later.load_state_dict(disabled.state_dict())
+    assert later.snapshot()[Stat.TRAIN_STEP].count == 100
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda state: {"model": 1}, "not profilekit data"),
+        (lambda state: None, "not profilekit data"),
+        (lambda state: {**state, "version": 99}, "version 99 is newer"),
+        (lambda state: {**state, "step": "ten"}, "step"),
+        (lambda state: {**state, "foreground": [[1]]}, "foreground"),
+        (lambda state: {**state, "resume": {"estimator": 5}}, "cannot load"),
+    ],
+)
+def test_a_foreign_newer_or_damaged_state_changes_nothing(make, clock, state, damage, message):
+    profiler = make()
+    train(profiler, clock, 3)
+    with pytest.raises(ValueError, match=message):
+        profiler.load_state_dict(damage(copy.deepcopy(state)))
+    assert (profiler.snapshot().step, profiler.snapshot().elapsed) == (3, 3)
