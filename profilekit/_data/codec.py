@@ -45,7 +45,9 @@ class FormatError(ValueError):
 
 
 def encode(figures: Figures) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, **_plain(figures)}
+    # A trainer with an empty loader plans no steps, which is as good as no plan.
+    plan = {"total_steps": figures.total_steps or None, "steps_per_epoch": figures.steps_per_epoch or None}
+    return {"format": FORMAT, "version": VERSION, **_plain(figures), **plan}
 
 
 def decode(data: object, kind: type[F]) -> F:
