@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from .._data.keys import EVAL, Key
 from .block import Block
+from .compilers import when_compiled
 from .folding import LOCK, fold
-from .nodes import BATCH, Node
+from .nodes import BATCH, Lane, Node
 from .recorder import Recorder
 
 # What rounding may leave of a total that has been taken back.
@@ -35,6 +36,21 @@ def open_earlier(recorder: Recorder, key: Key, since: float) -> None:
     recorder.open(key)
     if lane.top is not around:
         lane.top.start = min(lane.top.start, max(since, _free_since(recorder, around)))
+
+
+@when_compiled()
+def close_without_call(lane: Lane, block: Block) -> float:
+    """Add only its time, and give that. It comes in every step, so it takes the short cut of a block."""
+    node, recorder = lane.top, lane.recorder
+    if node.exit_token != block.token or not node.limit or recorder.probes:
+        return block.close(None, None)
+    lane.last = end = lane.clock()
+    lane.top = node.parent
+    seconds = end - node.start
+    node.add("total", seconds)
+    if end >= recorder.due:
+        recorder.attend(end, False)
+    return seconds
 
 
 def _free_since(recorder: Recorder, around: Node) -> float:
@@ -84,17 +100,12 @@ class Batch:
 
     def close(self, block: Block, stretch: Stretch, error: BaseException | None, call: bool) -> None:
         recorder, node = self.recorder, stretch.node
-        lane = recorder.foreground
-        if error is None and lane.top is node and node.exit_token and node.limit and not recorder.probes:
-            # This comes several times in every step, so it takes the short cut that a block does.
-            lane.last = end = lane.clock()
-            lane.top = node.parent
-            stretch.seconds = end - node.start
-            node.add("total", stretch.seconds)
-            if end >= recorder.due:
-                recorder.attend(end, stepped=False)
+        if error is not None:
+            stretch.seconds = block.close(error)
         else:
-            stretch.seconds = recorder.close(block.key, error, None if error is None else 0.0) or 0.0
+            if call and node.attachment is not None:  # the GPU's timer will hear of no call
+                node.add("device_calls", 1)
+            stretch.seconds = close_without_call(recorder.foreground, block)
         if stretch.evaluation is not None:
             stretch.lead = (recorder.close(EVAL, error, None) or 0.0) - stretch.seconds
         if error is None:  # a call that failed is counted where it stands

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._data.keys import Stat
-from .._record.compilers import when_compiled
+from .._record.compilers import skip, when_compiled
 from ._training import Training
 
 _SECTIONS = {
@@ -74,6 +74,10 @@ class Spans:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the trainer, made while it runs, gets a profiler that nobody listens to."""
         return _Unheard, ()
+
+
+for _method in (Spans.start, Spans.stop):
+    skip(_method.__code__)
 
 
 class _Unheard:

@@ -9,11 +9,16 @@ from ..._data.keys import Stat
 from ..._default import verbs
 from ..._record.block import Block
 from ..._record.hindsight import Stretch
-from .loop import Loop, Pass
+from .loop import Loop
+from .passes import Pass
 
 if TYPE_CHECKING:
     _grad_enabled: Callable[[], bool]
     _Loss: type
+
+
+# What `admit` finds a call to be.
+NOT_ROUTINE, A_CALL, ONLY_TIME, AN_UPDATE = range(4)
 
 
 def notice_torch(torch: Any) -> None:
@@ -32,6 +37,11 @@ class Call:
     hides_modules = False
     _opened = False
     _stretch: Stretch | None = None
+
+    @staticmethod
+    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        """In the thick of training nothing needs deciding, and a call can do without an object."""
+        return NOT_ROUTINE
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self.loop = loop
@@ -84,10 +94,18 @@ class Fetch(Call):
     block = verbs.track(Stat.DATA_LOAD)
     may_validate = True
 
+    @staticmethod
+    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        source = getattr(args[0], "_profilekit_pass", None)
+        if source is None or not source.trains:
+            return NOT_ROUTINE
+        loop.sources = [source]
+        return A_CALL
+
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         known: Pass | None = getattr(args[0], "_profilekit_pass", None)
         # A pass that began while we were not listening has none yet.
-        self._pass = args[0]._profilekit_pass = known or Pass(lambda: None)
+        self._pass = args[0]._profilekit_pass = known or Pass()
         loop.fetching(self._pass)
         super().__init__(loop, args)
 
@@ -108,6 +126,10 @@ class Fetch(Call):
 class Update(Call):
     block = verbs.track(Stat.OPTIMIZER)
     _earlier = 0.0
+
+    @staticmethod
+    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        return NOT_ROUTINE if len(args) > 1 or kwargs else AN_UPDATE  # it may have a closure
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self._optimizer = args[0]
@@ -148,6 +170,15 @@ class Forward(_Computation):
     block = verbs.track(Stat.FORWARD)
     may_validate = True
 
+    @staticmethod
+    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        if isinstance(args[0], _Loss):
+            return ONLY_TIME
+        if not (getattr(args[0], "training", False) and _grad_enabled()):
+            return NOT_ROUTINE
+        loop.awaits_backward = True
+        return A_CALL
+
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         module = args[0]
         # As a call of its own, the criterion would halve the mean.
@@ -159,6 +190,11 @@ class Forward(_Computation):
 
 class Backward(_Computation):
     block = verbs.track(Stat.BACKWARD)
+
+    @staticmethod
+    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+        loop.sources, loop.awaits_backward = [], False
+        return A_CALL
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         loop.training()

@@ -2,63 +2,54 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from collections.abc import Callable
-from typing import Any
 
 from ..._default import current
-from ..._record.proxies import _length
 from .._plans import replan
+from .passes import Pass
 
 
 class Epochs:
     """The plan is first estimated from the loader's length, and made exact as each epoch ends."""
 
     def __init__(self, epochs: int) -> None:
+        self.estimating = True
+        self._estimated = False
         self._left = epochs
-        self._loader: Callable[[], Any] = lambda: None
-        # Batches since the last step by loader, in the order of each one's first.
-        self._batches: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._estimates = 0
+        # The pass that is this epoch, and the step at which it began.
+        self._pass: Pass | None = None
         self._began_at = 0
+        self._batches_in_step: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()
 
-    def starting_pass(self, loader: object) -> None:
-        if self._estimating:
-            self._batches.clear()
-        # A script may make its training loader anew for each epoch.
-        training = self._loader()
-        steps = _step() - self._began_at
-        if steps > 0 and (training is None or training is loader):
-            self._left, self._began_at, self._estimates = self._left - 1, _step(), 2
-            self._plan(steps)
+    def fetched(self, source: Pass) -> None:
+        if self.estimating:
+            self._batches_in_step[source] = self._batches_in_step.get(source, 0) + 1
 
-    def fetched(self, loader: object) -> None:
-        if self._estimating and loader is not None:
-            self._batches[loader] = self._batches.get(loader, 0) + 1
+    def training_on(self, source: Pass, step: int) -> None:
+        """A pass has proved to feed training."""
+        if self._pass is None:
+            self._pass, self._began_at = source, step
+        # A loader that is gone was made anew for each epoch; another that lives is a second source.
+        elif source is not self._pass and self._pass.loader() in (None, source.loader()):
+            steps = step - self._began_at
+            self._pass, self._began_at, self._left = source, step, self._left - 1
+            if steps > 0:
+                self.estimating = False
+                self._plan(steps)
 
     def stepping(self) -> None:
-        if not self._estimating or not self._batches:
-            return
         lengths = [
-            -(-length // batches) for one, batches in self._batches.items() if (length := _length(one))
+            math.ceil(source.length / batches)
+            for source, batches in self._batches_in_step.items()
+            if source.trains and source.length
         ]
-        if self._loader() is None:
-            self._loader = weakref.ref(next(iter(self._batches)))
-        self._batches.clear()
-        self._estimates += 1
+        self._batches_in_step.clear()
+        # The first step may have fetched ahead, so the second one's count replaces it.
+        self.estimating, self._estimated = not self._estimated, True
         if lengths:
             self._plan(min(lengths))
-
-    @property
-    def _estimating(self) -> bool:
-        # The first step may have fetched ahead, so the second one's count replaces it.
-        return self._estimates < 2
 
     def _plan(self, per_epoch: int) -> None:
         if self._left > 0:
             replan(current(), self._began_at + self._left * per_epoch, per_epoch)
-
-
-def _step() -> int:
-    run = current()._run
-    return run.recorder.progress.step if run else 0

@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 from ..._data.keys import EVAL, Key
 from ..._record.hindsight import Batch
 from ..._record.nodes import Node
+from ..._record.proxies import _length
 from ..._record.recorder import Recorder
 from .epochs import Epochs
+from .passes import Pass
 
 # A batch with this many sections and no backward yet is not waiting for one.
 _LONGEST_BATCH = 512
-
-
-@dataclass(slots=True, eq=False)
-class Pass:
-    """One pass over a loader, which it must not keep alive: that would keep its workers too."""
-
-    loader: Callable[[], Any]
-    # Whether the last batch that it fed was trained on.
-    trains: bool = False
-    # Until the first item has come.
-    start_up: float | None = None
 
 
 class Loop:
@@ -38,16 +26,18 @@ class Loop:
         # The torch call that is under way.
         self.call: object = None
         self._epochs = epochs
-        # The optimizers that have updated since the last step was counted, by id.
-        self._updated: set[int] = set()
+        # The optimizers that have updated since the last step was counted.
+        self._updated: list[weakref.ref[object]] = []
         # A loader that reads ahead runs out before its last batch is used: that is no new validation.
         self._validation_counted = False
         # The passes that have fed this batch.
-        self._sources: list[Pass] = []
+        self.sources: list[Pass] = []
         self._forwarded = False
         # A forward in training mode with gradients on: its backward may come after further fetches.
-        self._awaits_backward = False
+        self.awaits_backward = False
         self._in_eval_mode: set[int] = set()
+        # From a backward until any call that is not plainly more of the same training.
+        self.routine = False
 
     def is_undecided(self, top: Node, key: Key) -> bool:
         """Whether it is left to us to tell if a section that opens inside `top` is validation."""
@@ -58,31 +48,30 @@ class Loop:
 
     def starting_pass(self, loader: object) -> Pass:
         self.interrupting()
-        if self._epochs is not None:
-            self._epochs.starting_pass(loader)
-        return Pass(weakref.ref(loader))
+        wants_length = self._epochs is not None and self._epochs.estimating
+        return Pass(weakref.ref(loader), _length(loader) if wants_length else None)
 
     def fetching(self, source: Pass) -> None:
-        if (self._forwarded and not self._awaits_backward) or len(self.batch.stretches) >= _LONGEST_BATCH:
+        if (self._forwarded and not self.awaits_backward) or len(self.batch.stretches) >= _LONGEST_BATCH:
             self._end_batch(as_validation=self._forwarded)
         if source.trains and self.batch.validation:
             self._end_validation()
 
     def fetched(self, source: Pass) -> None:
         self._validation_counted = False
-        if source not in self._sources:
-            self._sources.append(source)
+        if source not in self.sources:
+            self.sources.append(source)
         if self._epochs is not None:
-            self._epochs.fetched(source.loader())
+            self._epochs.fetched(source)
 
     def exhausted(self, source: Pass) -> None:
-        if not (self._awaits_backward and source.trains):
+        if not (self.awaits_backward and source.trains):
             self._end_batch(as_validation=self._forwarded or bool(self.batch.validation))
             self._end_validation()
 
     def forwarding(self, module: object, training_mode: bool, grad_enabled: bool) -> None:
         # With no loader to mark batches, a validation ends when its model goes back to training.
-        if training_mode and not self._sources and id(module) in self._in_eval_mode:
+        if training_mode and not self.sources and id(module) in self._in_eval_mode:
             self._end_batch(as_validation=True)
             self._end_validation()
         elif len(self.batch.stretches) >= _LONGEST_BATCH:
@@ -91,31 +80,35 @@ class Loop:
         if not training_mode:
             self._in_eval_mode.add(id(module))
         elif grad_enabled:
-            self._awaits_backward = True
+            self.awaits_backward = True
 
     def training(self) -> None:
         """A backward or an update shows what the batch is."""
-        for source in self._sources:
+        for source in self.sources:
+            if self._epochs is not None and not source.trains:
+                self._epochs.training_on(source, self.recorder.progress.step)
             source.trains = True
-        if self._sources or self._forwarded or self.batch.stretches:
+        if self.sources or self._forwarded or self.batch.stretches:
             self._end_batch(as_validation=False)
         if self.batch.validation:
             self._end_validation()
         self._validation_counted = False
+        self.routine = not (self._epochs and self._epochs.estimating)
 
     def updated(self, optimizer: object) -> None:
         """Optimizers that take turns share a step: the next begins when one comes round again."""
-        if self._updated and id(optimizer) not in self._updated:
-            self._updated.add(id(optimizer))
+        this = weakref.ref(optimizer)
+        if this not in self._updated and any(other() is not None for other in self._updated):
+            self._updated.append(this)
         else:
-            self._updated = {id(optimizer)}
-            if self._epochs is not None:
+            self._updated = [this]
+            if self._epochs is not None and self._epochs.estimating:
                 self._epochs.stepping()
             self.recorder.infer_step()
 
     def interrupting(self) -> None:
         """Something has come that is no part of a batch."""
-        if not self._awaits_backward:
+        if not self.awaits_backward:
             self.finish(failed=False)
 
     def finish(self, failed: bool) -> None:
@@ -126,10 +119,10 @@ class Loop:
     def _end_batch(self, as_validation: bool) -> None:
         self.batch.settle(as_validation)
         if as_validation:
-            for source in self._sources:
+            for source in self.sources:
                 source.trains = False
-        self._sources.clear()
-        self._forwarded = self._awaits_backward = False
+        self.sources.clear()
+        self._forwarded = self.awaits_backward = False
         self._in_eval_mode.clear()
 
     def _end_validation(self) -> None:

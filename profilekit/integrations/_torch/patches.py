@@ -13,9 +13,10 @@ import wrapt
 from ..._default import current, verbs
 from ..._notices import describe, warn
 from ..._record.compilers import skip, when_compiled
+from ..._record.hindsight import close_without_call
 from .._plans import note_set_up_done
 from . import calls
-from .calls import Call
+from .calls import AN_UPDATE, ONLY_TIME, Call
 from .epochs import Epochs
 from .loop import Loop
 
@@ -29,11 +30,15 @@ class _Gate:
         self.shut = False
 
 
+class _Threads(threading.local):
+    loop: Loop | None = None
+
+
 # Shut during the foreground's forward and backward. That makes the thousands of module calls inside
 # them cheap, and hides those that DataParallel and autograd make on threads of their own.
 _modules = _Gate()
 _others = _Gate()
-_threads = threading.local()
+_threads = _Threads()
 _epochs: Epochs | None = None
 
 
@@ -65,19 +70,65 @@ def _patch(torch: Any) -> None:
 
 
 def _timed(original: Callable[..., Any], kind: type[Call], gate: _Gate = _others) -> Callable[..., Any]:
+    block, key, admit, computes = kind.block, kind.block.key, kind.admit, kind.computes
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _compiling() or gate.shut or (call := _begin(kind, args)) is None:
+        if _compiling() or gate.shut:
             return original(*args, **kwargs)
+        # Between two kernels the processor's caches are cold, and each Python call costs a microsecond.
+        loop = _threads.loop
+        if not (
+            loop is not None
+            and loop.routine
+            and loop.call is None
+            and loop.recorder is verbs._connected
+            and key not in (lane := loop.lane).top.path
+            and (admitted := admit(loop, args, kwargs))
+        ):
+            return _call_with_care(original, kind, args, kwargs)
+        loop.call = kind
+        if hides_modules := computes and lane.foreground:
+            _modules.shut = True
         try:
+            block.__enter__()
             result = original(*args, **kwargs)
         except BaseException as error:
-            _end(call, None, error)
+            _end_routine(loop, kind, args, error)
             raise
-        _end(call, result, None)
+        finally:
+            loop.call = None
+            if hides_modules:
+                _modules.shut = _others.shut
+        if admitted == ONLY_TIME:
+            close_without_call(lane, block)
+        else:
+            block.__exit__(None, None, None)
+            if admitted == AN_UPDATE:
+                loop.updated(args[0])
         return result
 
     skip(wrapper.__code__)
+    for ours in (admit, Loop.updated):
+        skip(ours.__code__, and_callees=True)
     return functools.update_wrapper(wrapper, original)
+
+
+def _call_with_care(
+    original: Callable[..., Any], kind: type[Call], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    call = _begin(kind, args)
+    if call is None:
+        return original(*args, **kwargs)
+    try:
+        result = original(*args, **kwargs)
+    except BaseException as error:
+        _end(call, None, error)
+        raise
+    _end(call, result, None)
+    return result
+
+
+skip(_call_with_care.__code__)
 
 
 # The wrapper cannot carry the stand-in itself: torch wraps it again, and would copy that.
@@ -92,7 +143,7 @@ def _begin(kind: type[Call], args: tuple[Any, ...]) -> Call | None:
     if recorder is None or _others.shut:
         return None
     try:
-        loop = getattr(_threads, "loop", None)
+        loop = _threads.loop
         if loop is None or loop.recorder is not recorder:
             loop = _threads.loop = Loop(recorder, _epochs)
             if loop.lane.foreground:
@@ -100,6 +151,7 @@ def _begin(kind: type[Call], args: tuple[Any, ...]) -> Call | None:
         around = loop.call
         if around is not None and not (kind.computes and type(around) is calls.Update):
             return None
+        loop.routine = False
         call = kind(loop, args)
         if kind.computes and loop.lane.foreground:
             _modules.shut = call.hides_modules = True
@@ -121,11 +173,23 @@ def _end(call: Call, result: object, error: BaseException | None) -> None:
         _give_up(failure)
 
 
+@when_compiled()
+def _end_routine(loop: Loop, kind: type[Call], args: tuple[Any, ...], error: BaseException) -> None:
+    if kind is calls.Fetch and isinstance(error, StopIteration):
+        close_without_call(loop.lane, kind.block)
+        loop.exhausted(args[0]._profilekit_pass)
+    else:
+        kind.block.close(error)
+
+
 def script_ended(failed: bool) -> None:
     """No backward can follow the last batch now."""
-    loop = getattr(_threads, "loop", None)
+    loop = _threads.loop
     if loop is not None and not _others.shut:
-        loop.finish(failed)
+        try:
+            loop.finish(failed)
+        except Exception as error:
+            _give_up(error)
 
 
 def _switch_off() -> None:
