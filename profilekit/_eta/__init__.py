@@ -1,5 +1,7 @@
 """Time to the last step, from step marks and the pauses between them. Arithmetic only: no I/O, no clock."""
 
-from profilekit._eta.estimator import Estimator, Forecast, Pause
+from .estimator import Estimator
+from .forecast import Forecast
+from .pauses import Pause
 
 __all__ = ["Estimator", "Forecast", "Pause"]

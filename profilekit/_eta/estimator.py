@@ -1,68 +1,146 @@
-"""The mean pace since the first step."""
+"""Keeps the observations, and puts pace and pauses together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from . import saved
+from .cadence import Sighting
+from .forecast import Forecast
+from .pace import Pace, fit_pace
+from .pauses import Declared, History, Pause
+from .schedule import by_steps, schedules_of
+from .spikes import find_spikes
+from .timeline import END, Floats, Timeline, differences
+
+# Real loops have a handful of pauses. The time of any that are dropped stays in the pace.
+_MAX_KEYS = 16
 
 
-class Pause(NamedTuple):
-    key: str
-    seconds: float
-    recurs: bool
-    open: bool = False
-
-
-@dataclass(frozen=True)
-class Forecast:
-    seconds: float
-    low: float
-    high: float
-    closing: float
-    _step: float
-    _pace: float
-
-    def step_at(self, seconds_from_now: float) -> int:
-        return int(
-            self._step + (max(0.0, min(seconds_from_now, self.seconds)) / self._pace if self._pace else 0)
-        )
+class _Fit(NamedTuple):
+    until: float
+    pace: Pace
+    unmarked: list[History]
 
 
 class Estimator:
-    def __init__(self, step: int = 0, elapsed: float = 0.0) -> None:
-        self._marks = [(float(step), elapsed)]
+    """Times are the run's elapsed seconds. `step` and `elapsed` are where the run begins."""
 
-    def advance(
-        self, steps: NDArray[np.float64], times: NDArray[np.float64], pauses: Sequence[Pause] = ()
-    ) -> None:
-        if len(self._marks) == 1:
-            self._marks.append((float(steps[0]), float(times[0])))
-        self._marks[2:] = [(float(steps[-1]), float(times[-1]))]
+    def __init__(self, step: int = 0, elapsed: float = 0.0) -> None:
+        self._timeline = Timeline(float(step))
+        self._time = elapsed
+        self._histories: dict[str, History] = {}
+        self._fitted: _Fit | None = None
+        self._resumed = False
+
+    def advance(self, steps: Floats, times: Floats, pauses: Sequence[Pause] = ()) -> None:
+        """Add marks: the step reached, and when. `pauses` fell in the gap before the last of them."""
+        seconds = differences(times, self._time)
+        seconds[0] = max(0.0, seconds[0])
+        if pauses:
+            step, time = (steps[-2], times[-2]) if len(steps) > 1 else (self._timeline.step, self._time)
+            gap = float(step), float(steps[-1] - step), float(time)
+            apart = sum(self._sight(pause, Sighting(*gap, pause.seconds)) for pause in pauses)
+            seconds[-1] = max(0.0, seconds[-1] - apart)
+        if self._resumed:
+            # The new process warms up again.
+            seconds[0] = min(seconds[0], self._fit().pace.over(steps[0] - self._timeline.step))
+            self._resumed = False
+        self._timeline.extend(steps, seconds)
+        self._time = float(times[-1])
+        if len(self._histories) > _MAX_KEYS:
+            self._drop_minor_keys()
 
     def forget(self, key: str) -> None:
-        pass
+        """Take this key's time, past and future, as part of the pace."""
+        history = self._histories.pop(key, None)
+        if history and history.apart:
+            self._add_to_pace(history, 1)
 
     def expect(self, key: str, every_steps: int | None, seconds: float | None) -> None:
-        pass
+        declared = Declared(every_steps, seconds)
+        self._keep(key, replace(self._history(key), recurs=True, apart=True, declared=declared))
 
     def forecast(self, now: float, total: int, current: Sequence[Pause] = ()) -> Forecast | None:
-        if len(self._marks) == 1:
+        """`current` are the pauses since the last mark, finished or still open."""
+        if not len(self._timeline.bins):
             return None
-        last = self._marks[-1]
-        first = self._marks[last[0] > self._marks[1][0]]
-        pace = (last[1] - first[1]) / (last[0] - first[0])
-        seconds = max(0.0, total - last[0]) * pace
-        return Forecast(seconds, 0.9 * seconds, 1.1 * seconds, 0.0, last[0], pace)
+        step, stride, fit = self._timeline.step, self._timeline.stride, self._fit()
+        histories, paused, pending = dict(self._histories), 0.0, 0.0
+        for pause in current:
+            history = self._history(pause.key)
+            if pause.recurs or history.apart:
+                seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
+                sighting = Sighting(step, stride, self._time, seconds)
+                histories[pause.key] = history.with_sighting(sighting, pause.recurs)
+                paused += pause.seconds
+                pending += seconds - pause.seconds
+        closing = {key: history.cost.seconds for key, history in histories.items() if history.recurs}
+        if step >= total:
+            for pause in current:
+                closing[pause.key] = max(0.0, closing.get(pause.key, 0.0) - pause.seconds) * pause.open
+        schedules = schedules_of([*histories.values(), *fit.unmarked], step, now, fit.pace.seconds)
+        # Count down through the step in hand, but no further: how long it overruns says nothing of the rest.
+        unmarked = (by_steps(history, step) for history in fit.unmarked)
+        in_hand = fit.pace.over(stride) + sum(each.seconds_before(step + stride) for each in unmarked if each)
+        lead = pending - min(max(0.0, now - self._time - paused), in_hand)
+        return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values()))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"marks": [list(mark) for mark in self._marks]}
+        return saved.encode(self._timeline, self._histories)
 
     @classmethod
-    def from_dict(cls, data: Any, elapsed: float) -> Estimator:
-        estimator = cls()
-        estimator._marks = [(step, time) for step, time in data["marks"]]
+    def from_dict(cls, data: object, elapsed: float) -> Estimator:
+        """Go on from the last mark's step, with the run's clock now at `elapsed`."""
+        estimator = cls(elapsed=elapsed)
+        timeline, histories = estimator._timeline, estimator._histories = saved.decode(data)
+        estimator._resumed = bool(len(timeline.bins))
+        # A state is saved among the pauses after a step, so it lacks them: presume those that were due.
+        for key, history in histories.items():
+            schedule = by_steps(history, timeline.step)
+            if history.turns and schedule and schedule.due < timeline.step + 1:
+                presumed = Sighting(timeline.step, timeline.stride, elapsed, schedule.seconds)
+                histories[key] = history.with_sighting(presumed, history.recurs)
         return estimator
+
+    def _history(self, key: str) -> History:
+        return self._histories.get(key) or History(self._timeline.origin)
+
+    def _sight(self, pause: Pause, sighting: Sighting) -> float:
+        """Returns the seconds to keep out of this gap's pace."""
+        history = self._history(pause.key).with_sighting(sighting, pause.recurs)
+        self._keep(pause.key, history)
+        return pause.seconds if history.apart else 0.0
+
+    def _keep(self, key: str, history: History) -> None:
+        before = self._histories.get(key)
+        if before and history.apart and not before.apart:
+            self._add_to_pace(before, -1)
+        self._histories[key] = history
+
+    def _add_to_pace(self, history: History, sign: int) -> None:
+        for sighting in history.past:
+            self._timeline.add(sighting.step, sighting.step + sighting.steps, sign * sighting.seconds)
+        self._fitted = None
+
+    def _drop_minor_keys(self) -> None:
+        def importance(key: str) -> tuple[bool, float]:
+            """Set-up sections have no turns, so they go first."""
+            history = self._histories[key]
+            return history.apart, sum(turn.seconds for turn in history.turns)
+
+        unproven = [key for key, history in self._histories.items() if not history.recurs]
+        for key in sorted(unproven, key=importance, reverse=True)[_MAX_KEYS:]:
+            self.forget(key)
+
+    def _fit(self) -> _Fit:
+        """Depends on the full bins alone, so it is done again only when one more has filled."""
+        bins, origin = self._timeline.full_bins(), self._timeline.origin
+        until = float(bins[-1, END])
+        if self._fitted is None or self._fitted.until != until:
+            spikes = find_spikes(bins, origin)
+            pace = fit_pace(differences(bins[:, END], origin), spikes)
+            self._fitted = _Fit(until, pace, spikes.regular)
+        return self._fitted

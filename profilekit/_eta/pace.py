@@ -1,0 +1,126 @@
+"""The pace of the steps to come, from that of the bins so far."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .spikes import Spikes
+from .timeline import Floats, differences, quantile
+
+# Bins are compared after smoothing over this many either way, which evens out patterns within an epoch.
+_SMOOTHING = 6
+# A stretch whose pace lies this many times the noise from a level is not a part of that level.
+_SAME_LEVEL = 2.5
+# A new level is a passing spell until it has held for about this share of the run so far.
+_LASTING = 0.04
+# The recent steps' pace replaces their level's once it differs by this many standard errors.
+_SIGNIFICANT = 2
+# A drift must show in each of this many stretches, which a change of level does not.
+_DRIFT_STRETCHES = 6
+
+
+class Pace(NamedTuple):
+    """Seconds per step, after `done` steps."""
+
+    seconds: float
+    done: float
+    # The change in pace over as many steps again.
+    drift: float
+    # How far the pace has strayed from `seconds` on average, and the noise in that of a single step.
+    scatter: float
+    noise: float
+    # What the one-off stalls so far would add to each step, if they did recur.
+    stalls: float
+
+    def over(self, steps: float) -> float:
+        """A drift is followed for about as long as it has been seen, and fades beyond that."""
+        ahead = steps / self.done / 2
+        return steps * (self.seconds + self.drift * ahead / (1 + ahead**2))
+
+    def doubt(self, steps: float) -> float:
+        """The seconds by which `over` is typically wrong."""
+        drifted = self.over(steps) - steps * self.seconds
+        return math.hypot(steps * self.scatter, self.noise * math.sqrt(steps), drifted / 2)
+
+
+def fit_pace(steps: Floats, spikes: Spikes) -> Pace:
+    """`steps` are each bin's. The first bin is warm-up, and counts only while it is alone."""
+    first = min(1, len(steps) - 1)
+    bins = _Bins(steps[first:], spikes.seconds[first:])
+    latest, share = bins.level_near(float(bins.smooth[-1 - bins.reach // 2]))
+    usual, _ = bins.level_near(bins.median())
+    pace = latest + (usual - latest) * math.exp(-((share / _LASTING) ** 4))
+    trust, drift, drifted = bins.drift()
+    pace = max(0.0, pace + trust * (drifted - pace))
+    return Pace(
+        seconds=pace + spikes.recurring / bins.done,
+        done=bins.done,
+        drift=max(-pace, trust * drift),  # the pace ahead stays positive
+        scatter=max(bins.scatter(pace), pace / (len(steps) + 1) ** 2),  # a few steps may agree by chance
+        noise=bins.step_noise,
+        stalls=spikes.one_off / bins.done,
+    )
+
+
+class _Bins:
+    def __init__(self, steps: Floats, seconds: Floats) -> None:
+        self.steps, self.seconds, self.paces = steps, seconds, seconds / steps
+        self.ends = np.cumsum(steps)
+        self.done = float(self.ends[-1])
+        # From 0 at the start to 1 now.
+        self.lateness = (self.ends - steps / 2) / self.done
+        # Nearly even, which is best against noise, but vanishing at the start, where warm-up lingers.
+        self.weights = steps * np.sqrt(self.lateness)
+        self.reach = reach = max(1, min(_SMOOTHING, len(steps) // 16))
+        triangle = reach - abs(np.arange(1.0 - reach, reach))
+        self.smooth = np.convolve(seconds, triangle, "same") / np.convolve(steps, triangle, "same")
+        # The upper quartile: swings that keep coming are noise, but a few changes of level are not.
+        swings = abs(self.smooth[reach:] - self.smooth[:-reach])
+        # The floor lets a perfectly even run be divided by its noise.
+        self.noise = max(quantile(swings, 0.75) if len(swings) else 0.0, 1e-9 * self.paces.mean(), 1e-30)
+        self.step_noise = self.noise * math.sqrt(reach * self.done / len(steps))
+
+    def median(self) -> float:
+        order = np.argsort(self.smooth)
+        weight = np.cumsum(self.weights[order])
+        return float(self.smooth[order[np.searchsorted(weight, weight[-1] / 2)]])
+
+    def scatter(self, pace: float) -> float:
+        weights = self.steps * self.lateness
+        return float(weights @ abs(self.smooth - pace) / weights.sum())
+
+    def level_near(self, pace: float) -> tuple[float, float]:
+        """The mean pace of the stretches that ran at about this one, and their share of the run."""
+        for _ in range(3):
+            likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / (_SAME_LEVEL * self.noise))))
+            weights = self.weights * likeness
+            weights /= weights.sum()
+            pace = float(weights @ self.paces)
+        recent = self.steps * likeness * np.square(np.square(self.lateness))
+        contrast = recent / recent.sum() - weights
+        change = float(contrast @ self.paces)
+        error = self.step_noise * math.sqrt(contrast @ (contrast / self.steps))
+        return pace + change * _belief(change, _SIGNIFICANT * error), float(likeness @ self.steps) / self.done
+
+    def drift(self) -> tuple[float, float, float]:
+        """How far to trust a steady drift (0 to 1), its size over the run, and the pace it has led to."""
+        if len(self.steps) < 4 * _DRIFT_STRETCHES:
+            return 0.0, 0.0, 0.0
+        width = self.done / _DRIFT_STRETCHES
+        edges = width * np.arange(1, _DRIFT_STRETCHES + 1)
+        paces = differences(np.interp(edges, self.ends, np.cumsum(self.seconds)), 0.0) / width
+        rises = paces[1:] - paces[:-1]
+        rise = float(rises.mean())
+        # Full trust takes a rise in every stretch of at least half the mean rise.
+        steadiness = min(1.0, max(0.0, 2 * float((rises / rise).min()))) if rise else 0.0
+        error = self.step_noise * math.sqrt(2 / width)
+        trust = steadiness * _belief(rise * len(rises), 2 * _SIGNIFICANT * error)
+        return trust, rise * _DRIFT_STRETCHES, float(paces[-2:].mean()) + rise
+
+
+def _belief(size: float, bar: float) -> float:
+    """From 0 to 1 as `size` passes `bar`: smoothly, so that the ETA does not jump."""
+    return 1 - 1 / (1 + (size / bar) ** 4) if bar else 0.0

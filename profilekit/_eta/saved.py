@@ -1,0 +1,98 @@
+"""The estimator's observations as strict JSON data. Checkpoints hold it, so the format is kept."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .cadence import Sighting
+from .pauses import Declared, History
+from .timeline import END, GAP_END, GAP_STEPS, Timeline, differences
+
+_VERSION = 1
+
+
+class Observations(NamedTuple):
+    timeline: Timeline
+    histories: dict[str, History]
+
+
+def encode(timeline: Timeline, histories: dict[str, History]) -> dict[str, Any]:
+    return {
+        "version": _VERSION,
+        "first_step": timeline.origin,
+        "stride": timeline.stride,
+        "bins": timeline.bins.tolist(),
+        "pauses": {
+            key: {
+                "recurs": history.recurs,
+                "apart": history.apart,
+                "every_steps": history.declared.every_steps,
+                "seconds": history.declared.seconds,
+                "sightings": [list(sighting) for sighting in history.sightings],
+                "earlier": history.earlier and list(history.earlier),
+            }
+            for key, history in histories.items()
+        },
+    }
+
+
+def decode(data: Any) -> Observations:
+    try:
+        if data["version"] != _VERSION:
+            raise ValueError(f"unknown version {data['version']!r}")
+        timeline = _timeline(data)
+        return Observations(timeline, {key: _history(each, timeline) for key, each in data["pauses"].items()})
+    except KeyError as error:
+        raise ValueError(f"damaged ETA data: {error} is missing") from None
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"damaged ETA data: {error}") from None
+
+
+def _number(value: Any, least: float = 0.0) -> float:
+    # The upper bound is far beyond any run, and keeps the arithmetic from overflowing.
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < 1e30:
+        raise ValueError(f"expected a number of at least {least:g}, got {value!r}")
+    return float(value)
+
+
+def _timeline(data: Any) -> Timeline:
+    timeline = Timeline(_number(data["first_step"]))
+    timeline.stride = _number(data["stride"], 1)
+    if rows := [[_number(value) for value in row] for row in data["bins"]]:
+        bins = timeline.bins = np.array(rows).reshape(len(rows), timeline.bins.shape[1])
+        steps = differences(bins[:, END], timeline.origin)
+        gap_offset = bins[:, END] - bins[:, GAP_END]
+        if (
+            (bins[:, GAP_STEPS] < 1).any()
+            or (gap_offset < 0).any()
+            or (gap_offset + bins[:, GAP_STEPS] > steps).any()
+        ):
+            raise ValueError("the steps are out of order")
+    return timeline
+
+
+def _history(data: Any, timeline: Timeline) -> History:
+    every, seconds = data["every_steps"], data["seconds"]
+    history = History(
+        timeline.origin,
+        bool(data["recurs"]),
+        bool(data["apart"]),
+        Declared(
+            None if every is None else int(_number(every, 1)), None if seconds is None else _number(seconds)
+        ),
+        tuple(_sighting(row) for row in data["sightings"]),
+        None if data["earlier"] is None else _sighting(data["earlier"]),
+    )
+    steps = [sighting.step for sighting in history.past]
+    if steps != sorted(set(steps)) or max(steps, default=0) > timeline.step:
+        raise ValueError("the pauses are out of order")
+    return history
+
+
+def _sighting(row: Any) -> Sighting:
+    step, steps, time, seconds, turns = row
+    return Sighting(
+        _number(step), _number(steps, 1), _number(time, -1e30), _number(seconds), int(_number(turns, 1))
+    )
