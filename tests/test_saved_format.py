@@ -1,0 +1,41 @@
+"""Files of format version 1 must go on loading."""
+
+import json
+import pathlib
+
+import pytest
+from test_saved_support import cli
+
+import profilekit
+from profilekit import Stat
+
+FIXTURES = pathlib.Path(__file__).with_name("fixtures")
+
+
+def test_a_version_1_dump():
+    saved = profilekit.load(FIXTURES / "dump-v1.json")
+    assert (saved.step, saved.total_steps, saved.elapsed, saved.ending.reason) == (30, 100, 36, "finished")
+    assert saved[Stat.TRAIN_STEP, Stat.BACKWARD].percentile(50) == 0.75
+    assert (saved[Stat.EVAL].count, saved.background["Upload"].total) == (3, 5)
+    assert (saved.values[Stat.LOSS].max, saved.units["samples"], saved.config["lr"]) == (1, 240, 0.001)
+    assert saved.ranks.sections[Stat.DATA_LOAD].max == 0.75
+    assert (saved.history[0].step, saved.history[0].elapsed) == (1, 1)
+
+
+def test_a_version_1_state_resumes(make):
+    profiler = make()
+    profiler.load_state_dict(json.loads((FIXTURES / "state-v1.json").read_bytes()))
+    resumed = profiler.snapshot()
+    assert (resumed.step, resumed.elapsed, resumed[Stat.DATA_LOAD].total) == (30, 36, 7.5)
+    assert resumed.eta == pytest.approx(70 + 6 * 2, rel=0.05)
+
+
+def test_a_state_can_be_shown_like_a_dump():
+    assert "step 30/100" in cli("show", FIXTURES / "state-v1.json").out
+
+
+def test_unknown_fields_are_ignored_and_absent_ones_take_defaults(tmp_path):
+    least = {"format": "profilekit", "version": 1, "step": 4, "elapsed": 2, "foreground": [], "later": {}}
+    (tmp_path / "least.json").write_text(json.dumps(least))
+    saved = profilekit.load(tmp_path / "least.json")
+    assert (saved.step_time, saved.untracked, saved.eta) == (0.5, 2, None)
