@@ -81,7 +81,7 @@ def cost_of(sightings: Sequence[Sighting], earlier: Sighting | None) -> Cost:
     if len(costs) <= 2:
         return Cost(costs[-1], FIRST_COST_DOUBT / len(costs))
     # An extreme that comes once is a one-off; if it comes twice, it is part of the pattern.
-    ranked = sorted(costs)
+    ranked = sorted(costs[1:] if len(costs) > 3 else costs)
     least, most = ranked[1], ranked[-2]
     costs = [least if cost < least else most if cost > most else cost for cost in costs[1:]]
     scatter = sum(abs(after - before) for before, after in pairwise(costs)) / (len(costs) - 1)

@@ -42,7 +42,7 @@ class Estimator:
         if pauses:
             step, time = (steps[-2], times[-2]) if len(steps) > 1 else (self._timeline.step, self._time)
             gap = float(step), float(steps[-1] - step), float(time)
-            apart = sum(self._sight(pause, Sighting(*gap, pause.seconds)) for pause in pauses)
+            apart = sum(self._sight(pause, Sighting(*gap, float(pause.seconds))) for pause in pauses)
             seconds[-1] = max(0.0, seconds[-1] - apart)
         if self._resumed:
             # The new process warms up again.
@@ -57,7 +57,11 @@ class Estimator:
         """Take this key's time, past and future, as part of the pace."""
         history = self._histories.pop(key, None)
         if history and history.apart:
-            self._add_to_pace(history, 1)
+            # Each is spread up to the next, so that it does not come back as an unmarked pause.
+            past = history.past
+            ends = [later.step for later in past[1:]] + [last.step + last.steps for last in past[-1:]]
+            for sighting, end in zip(past, ends, strict=True):
+                self._add_to_pace(sighting.step, end, sighting.seconds)
 
     def expect(self, key: str, every_steps: int | None, seconds: float | None) -> None:
         declared = Declared(every_steps, seconds)
@@ -86,7 +90,7 @@ class Estimator:
         unmarked = (by_steps(history, step) for history in fit.unmarked)
         in_hand = fit.pace.over(stride) + sum(each.seconds_before(step + stride) for each in unmarked if each)
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
-        return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values()))
+        return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 
     def to_dict(self) -> dict[str, Any]:
         return saved.encode(self._timeline, self._histories)
@@ -101,7 +105,7 @@ class Estimator:
         for key, history in histories.items():
             schedule = by_steps(history, timeline.step)
             if history.turns and schedule and schedule.due < timeline.step + 1:
-                presumed = Sighting(timeline.step, timeline.stride, elapsed, schedule.seconds)
+                presumed = Sighting(timeline.step, timeline.stride, float(elapsed), schedule.seconds)
                 histories[key] = history.with_sighting(presumed, history.recurs)
         return estimator
 
@@ -117,12 +121,12 @@ class Estimator:
     def _keep(self, key: str, history: History) -> None:
         before = self._histories.get(key)
         if before and history.apart and not before.apart:
-            self._add_to_pace(before, -1)
+            for sighting in before.past:
+                self._add_to_pace(sighting.step, sighting.step + sighting.steps, -sighting.seconds)
         self._histories[key] = history
 
-    def _add_to_pace(self, history: History, sign: int) -> None:
-        for sighting in history.past:
-            self._timeline.add(sighting.step, sighting.step + sighting.steps, sign * sighting.seconds)
+    def _add_to_pace(self, first: float, last: float, seconds: float) -> None:
+        self._timeline.add(first, last, seconds)
         self._fitted = None
 
     def _drop_minor_keys(self) -> None:

@@ -11,7 +11,7 @@ from .schedule import Schedule
 # The range, in typical errors. It leans late because more can slow a run down than speed it up.
 _EARLY, _LATE = 2, 3
 # Even the steadiest real runs wander by about this share.
-_LEAST_DOUBT = 0.0015
+_LEAST_DOUBT = 0.002
 
 
 class Forecast:

@@ -15,7 +15,7 @@ _SMOOTHING = 6
 # A stretch whose pace lies this many times the noise from a level is not a part of that level.
 _SAME_LEVEL = 2.5
 # A new level is a passing spell until it has held for about this share of the run so far.
-_LASTING = 0.04
+_LASTING = 0.05
 # The recent steps' pace replaces their level's once it differs by this many standard errors.
 _SIGNIFICANT = 2
 # A drift must show in each of this many stretches, which a change of level does not.
@@ -29,7 +29,7 @@ class Pace(NamedTuple):
     done: float
     # The change in pace over as many steps again.
     drift: float
-    # How far the pace has strayed from `seconds` on average, and the noise in that of a single step.
+    # How far the pace has strayed from `seconds` beyond noise, and the noise of a single step.
     scatter: float
     noise: float
     # What the one-off stalls so far would add to each step, if they did recur.
@@ -43,15 +43,17 @@ class Pace(NamedTuple):
     def doubt(self, steps: float) -> float:
         """The seconds by which `over` is typically wrong."""
         drifted = self.over(steps) - steps * self.seconds
-        return math.hypot(steps * self.scatter, self.noise * math.sqrt(steps), drifted / 2)
+        # Noise is in the steps to come, and in the pace that was measured.
+        noise = self.noise * math.sqrt(steps + steps**2 / self.done)
+        return math.hypot(steps * self.scatter, noise, drifted / 2)
 
 
 def fit_pace(steps: Floats, spikes: Spikes) -> Pace:
     """`steps` are each bin's. The first bin is warm-up, and counts only while it is alone."""
     first = min(1, len(steps) - 1)
     bins = _Bins(steps[first:], spikes.seconds[first:])
-    latest, share = bins.level_near(float(bins.smooth[-1 - bins.reach // 2]))
-    usual, _ = bins.level_near(bins.median())
+    latest, usual = bins.level_near(float(bins.smooth[-1 - bins.reach // 2])), bins.level_near(bins.median)
+    share = float(bins.steps @ (abs(bins.smooth - latest) < abs(bins.smooth - usual))) / bins.done
     pace = latest + (usual - latest) * math.exp(-((share / _LASTING) ** 4))
     trust, drift, drifted = bins.drift()
     pace = max(0.0, pace + trust * (drifted - pace))
@@ -80,22 +82,26 @@ class _Bins:
         # The upper quartile: swings that keep coming are noise, but a few changes of level are not.
         swings = abs(self.smooth[reach:] - self.smooth[:-reach])
         # The floor lets a perfectly even run be divided by its noise.
-        self.noise = max(quantile(swings, 0.75) if len(swings) else 0.0, 1e-9 * self.paces.mean(), 1e-30)
+        self.noise = max(
+            quantile(swings, 0.75) if len(swings) else 0.0, 1e-9 * float(self.paces.max()), 1e-30
+        )
         self.step_noise = self.noise * math.sqrt(reach * self.done / len(steps))
-
-    def median(self) -> float:
         order = np.argsort(self.smooth)
         weight = np.cumsum(self.weights[order])
-        return float(self.smooth[order[np.searchsorted(weight, weight[-1] / 2)]])
+        self.median = float(self.smooth[order[np.searchsorted(weight, weight[-1] / 2)]])
 
     def scatter(self, pace: float) -> float:
         weights = self.steps * self.lateness
-        return float(weights @ abs(self.smooth - pace) / weights.sum())
+        strayed = float(weights @ abs(self.smooth - pace) / weights.sum())
+        # Noise alone strays by half of its swings, and averages out.
+        return math.sqrt(max(0.0, strayed**2 - (self.noise / 2) ** 2))
 
-    def level_near(self, pace: float) -> tuple[float, float]:
-        """The mean pace of the stretches that ran at about this one, and their share of the run."""
+    def level_near(self, pace: float) -> float:
+        """The mean pace of the stretches that ran at about this one."""
+        # Slower steps are noisier in proportion.
+        band = _SAME_LEVEL * self.noise * (max(1.0, pace / self.median) if self.median else 1.0)
         for _ in range(3):
-            likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / (_SAME_LEVEL * self.noise))))
+            likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / band)))
             weights = self.weights * likeness
             weights /= weights.sum()
             pace = float(weights @ self.paces)
@@ -103,7 +109,7 @@ class _Bins:
         contrast = recent / recent.sum() - weights
         change = float(contrast @ self.paces)
         error = self.step_noise * math.sqrt(contrast @ (contrast / self.steps))
-        return pace + change * _belief(change, _SIGNIFICANT * error), float(likeness @ self.steps) / self.done
+        return pace + change * _belief(change, _SIGNIFICANT * error)
 
     def drift(self) -> tuple[float, float, float]:
         """How far to trust a steady drift (0 to 1), its size over the run, and the pace it has led to."""
