@@ -28,6 +28,7 @@ CONSTANTS = [
     "pace._LASTING",
     "pace._SIGNIFICANT",
     "pace._DRIFT_STRETCHES",
+    "pace._BETTER_FIT",
     "cadence._RECENT_COSTS",
     "cadence._AGREEING_ERRORS",
     "spikes._STANDS_OUT",

@@ -1,12 +1,16 @@
 """The ETA of runs whose answer is known."""
 
+import datetime
 import json
 import math
+import time
 
 import numpy as np
 import pytest
 
 from profilekit import Stat
+
+SCHEDULE = {Stat.EVAL: (100, 20), Stat.CHECKPOINT: (250, 10)}
 
 
 class Loop:
@@ -308,6 +312,18 @@ class TestRange:
     def test_allows_for_a_stall_to_recur(self, loop):
         assert loop().run(100).run(1, 21).run(49).profiler.snapshot().eta_range[1] > 850 + 100
 
+    def test_is_not_widened_by_warm_up(self, loop):
+        low, high = loop().run(40, 3).run(110, noise(0, 0.02)).profiler.snapshot().eta_range
+        assert 830 < low < 850 < high < 880
+
+    def test_allows_for_the_luck_of_random_stalls(self, loop):
+        run = loop(2000)
+        for steps in 130, 40, 310, 95, 220:
+            run.run(steps).run(1, 41)
+        snapshot = run.run(200).profiler.snapshot()
+        assert snapshot.eta == about(1200)
+        assert snapshot.eta_range[0] < 1000 + 2 * 40 and snapshot.eta_range[1] > 1000 + 9 * 40
+
     def test_holds_the_truth_on_wandering_runs(self, loop):
         held, widths, errors = [], [], []
         for seed in range(20):
@@ -357,8 +373,6 @@ class TestResume:
 
 
 class TestDeadline:
-    PAUSES = {Stat.EVAL: (100, 20), Stat.CHECKPOINT: (250, 10)}  # noqa: RUF012
-
     def test_none_without_a_limit(self, loop):
         assert loop().run(10).deadline is None
 
@@ -379,11 +393,20 @@ class TestDeadline:
         ],
     )
     def test_verdict(self, loop, limit, overrun, last_step):
-        deadline = loop(pauses=self.PAUSES, time_limit=limit).run(300).deadline
-        assert deadline.seconds_left == pytest.approx(max(0, limit - 370), abs=70 * (limit < 370))
+        deadline = loop(pauses=SCHEDULE, time_limit=limit).run(300).deadline
+        assert deadline.seconds_left == limit - 370
         assert deadline.fits is (overrun == 0)
         assert deadline.overrun == pytest.approx(overrun)
         assert deadline.last_step == last_step
+
+    def test_limit_as_a_time_of_day(self, loop):
+        end = datetime.datetime.now() + datetime.timedelta(hours=2)
+        assert loop(10_000, time_limit=end).run(10).deadline.last_step == about(7200)
+
+    def test_limit_from_slurm(self, loop, monkeypatch):
+        monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time()) + 7200))
+        assert loop(10_000).run(10).deadline.last_step == about(7200)
+        assert loop(10_000, time_limit="4h").run(10).deadline.fits
 
     def test_a_declared_final_save(self, loop):
         run = loop(time_limit=1100)
@@ -392,4 +415,4 @@ class TestDeadline:
         assert run.deadline.overrun == pytest.approx(50)
 
     def test_closing_pauses_are_not_counted_once_done(self, loop):
-        assert loop(pauses=self.PAUSES, time_limit=1241).run(1000).deadline.fits
+        assert loop(pauses=SCHEDULE, time_limit=1241).run(1000).deadline.fits

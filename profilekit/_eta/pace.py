@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .spikes import Spikes
-from .timeline import Floats, differences, quantile
+from .timeline import Floats, quantile
 
 # Bins are compared after smoothing over this many either way, which evens out patterns within an epoch.
 _SMOOTHING = 6
@@ -18,8 +18,9 @@ _SAME_LEVEL = 2.5
 _LASTING = 0.05
 # The recent steps' pace replaces their level's once it differs by this many standard errors.
 _SIGNIFICANT = 2
-# A drift must show in each of this many stretches, which a change of level does not.
-_DRIFT_STRETCHES = 6
+# It is a drift if a line through this many stretches fits them this many times better than any jump.
+_DRIFT_STRETCHES = 10
+_BETTER_FIT = 1.5
 
 
 class Pace(NamedTuple):
@@ -58,11 +59,11 @@ def fit_pace(steps: Floats, spikes: Spikes) -> Pace:
     trust, drift, drifted = bins.drift()
     pace = max(0.0, pace + trust * (drifted - pace))
     return Pace(
-        seconds=pace + spikes.recurring / bins.done,
+        seconds=pace + sum(spikes.recurring) / bins.done,
         done=bins.done,
         drift=max(-pace, trust * drift),  # the pace ahead stays positive
         scatter=max(bins.scatter(pace), pace / (len(steps) + 1) ** 2),  # a few steps may agree by chance
-        noise=bins.step_noise,
+        noise=math.hypot(bins.step_noise, math.hypot(*spikes.recurring) / math.sqrt(bins.done)),
         stalls=spikes.one_off / bins.done,
     )
 
@@ -91,8 +92,10 @@ class _Bins:
         self.median = float(self.smooth[order[np.searchsorted(weight, weight[-1] / 2)]])
 
     def scatter(self, pace: float) -> float:
-        weights = self.steps * self.lateness
-        strayed = float(weights @ abs(self.smooth - pace) / weights.sum())
+        weights, distances = self.steps * self.lateness, abs(self.smooth - pace)
+        # Until the run first came near this pace it was warming up, unless that took half of it.
+        warm = min(int(np.argmax(distances <= max(self.noise, distances.min()))), len(weights) // 2)
+        strayed = float(weights[warm:] @ distances[warm:] / weights[warm:].sum())
         # Noise alone strays by half of its swings, and averages out.
         return math.sqrt(max(0.0, strayed**2 - (self.noise / 2) ** 2))
 
@@ -113,18 +116,28 @@ class _Bins:
 
     def drift(self) -> tuple[float, float, float]:
         """How far to trust a steady drift (0 to 1), its size over the run, and the pace it has led to."""
-        if len(self.steps) < 4 * _DRIFT_STRETCHES:
+        if len(self.steps) < 3 * _DRIFT_STRETCHES:
             return 0.0, 0.0, 0.0
-        width = self.done / _DRIFT_STRETCHES
-        edges = width * np.arange(1, _DRIFT_STRETCHES + 1)
-        paces = differences(np.interp(edges, self.ends, np.cumsum(self.seconds)), 0.0) / width
-        rises = paces[1:] - paces[:-1]
-        rise = float(rises.mean())
-        # Full trust takes a rise in every stretch of at least half the mean rise.
-        steadiness = min(1.0, max(0.0, 2 * float((rises / rise).min()))) if rise else 0.0
-        error = self.step_noise * math.sqrt(2 / width)
-        trust = steadiness * _belief(rise * len(rises), 2 * _SIGNIFICANT * error)
-        return trust, rise * _DRIFT_STRETCHES, float(paces[-2:].mean()) + rise
+        # The first stretch is left out: a fading warm-up is no drift.
+        width, count = self.done / _DRIFT_STRETCHES, _DRIFT_STRETCHES - 1
+        totals = np.interp(width * np.arange(1, count + 2), self.ends, np.cumsum(self.seconds))
+        paces = (totals[1:] - totals[:-1]) / width
+        mean = float(paces.mean())
+        offsets, places = paces - mean, np.arange(count) - (count - 1) / 2
+        spread, variation = float(places @ places), float(offsets @ offsets)
+        rise = float(places @ offsets) / spread
+        # What a line leaves unexplained, and what the best single jump does.
+        before = np.arange(1, count)
+        jumps = np.cumsum(offsets)[:-1] ** 2 * count / (before * (count - before))
+        off_line, off_jump = (
+            math.sqrt(max(0.0, variation - part)) for part in (rise**2 * spread, jumps.max())
+        )
+        error = max(off_line / math.sqrt(count - 2), self.step_noise / math.sqrt(width)) / math.sqrt(spread)
+        # A drift is projected far, so it must be twice as clear as a change of level.
+        trust = _belief(rise, 2 * _SIGNIFICANT * error) * _belief(
+            off_jump, _BETTER_FIT * max(off_line, error)
+        )
+        return trust, rise * _DRIFT_STRETCHES, mean + rise * count / 2
 
 
 def _belief(size: float, bar: float) -> float:

@@ -27,8 +27,8 @@ class Spikes(NamedTuple):
     # Each bin's seconds without them.
     seconds: Floats
     regular: list[History]
-    # The seconds so far of the others: those that keep coming, and those that are not projected.
-    recurring: float
+    # The others' seconds: of each that is to be projected, and of all that are not.
+    recurring: list[float]
     one_off: float
 
 
@@ -40,8 +40,8 @@ def find_spikes(bins: Floats, origin: float) -> Spikes:
     while chain := _strongest_chain(left, origin, float(bins[-1, END])):
         regular.append(History(origin, apart=True, sightings=_take(left, chain)[-MAX_SIGHTINGS:]))
     sizes = sorted((spike.seconds for spike in left), reverse=True)
-    recurring = sum(min(size, sizes[_ONE_OFFS]) for size in sizes) if len(sizes) > _ONE_OFFS else 0.0
-    return Spikes(bins[:, SECONDS] - excess, regular, recurring, sum(sizes) - recurring)
+    recurring = [min(size, sizes[_ONE_OFFS]) for size in sizes] if len(sizes) > _ONE_OFFS else []
+    return Spikes(bins[:, SECONDS] - excess, regular, recurring, sum(sizes) - sum(recurring))
 
 
 def _excess(bins: Floats, origin: float) -> Floats:
