@@ -9,7 +9,7 @@ from .pace import Pace
 from .schedule import Schedule
 
 # The range, in typical errors. It leans late because more can slow a run down than speed it up.
-_EARLY, _LATE = 2, 3
+_EARLY, _LATE = 2, 3.5
 # Even the steadiest real runs wander by about this share.
 _LEAST_DOUBT = 0.002
 

@@ -83,9 +83,8 @@ class _Bins:
         # The upper quartile: swings that keep coming are noise, but a few changes of level are not.
         swings = abs(self.smooth[reach:] - self.smooth[:-reach])
         # The floor lets a perfectly even run be divided by its noise.
-        self.noise = max(
-            quantile(swings, 0.75) if len(swings) else 0.0, 1e-9 * float(self.paces.max()), 1e-30
-        )
+        floor = 1e-9 * float(self.paces.max()) + 1e-30
+        self.noise = max(floor, quantile(swings, 0.75)) if len(swings) else floor
         self.step_noise = self.noise * math.sqrt(reach * self.done / len(steps))
         order = np.argsort(self.smooth)
         weight = np.cumsum(self.weights[order])
@@ -103,6 +102,7 @@ class _Bins:
         """The mean pace of the stretches that ran at about this one."""
         # Slower steps are noisier in proportion.
         band = _SAME_LEVEL * self.noise * (max(1.0, pace / self.median) if self.median else 1.0)
+        # Each round moves the band towards the middle of the level.
         for _ in range(3):
             likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / band)))
             weights = self.weights * likeness
@@ -129,14 +129,12 @@ class _Bins:
         # What a line leaves unexplained, and what the best single jump does.
         before = np.arange(1, count)
         jumps = np.cumsum(offsets)[:-1] ** 2 * count / (before * (count - before))
-        off_line, off_jump = (
-            math.sqrt(max(0.0, variation - part)) for part in (rise**2 * spread, jumps.max())
-        )
+        off_line = math.sqrt(max(0.0, variation - rise**2 * spread))
+        off_jump = math.sqrt(max(0.0, variation - jumps.max()))
         error = max(off_line / math.sqrt(count - 2), self.step_noise / math.sqrt(width)) / math.sqrt(spread)
         # A drift is projected far, so it must be twice as clear as a change of level.
-        trust = _belief(rise, 2 * _SIGNIFICANT * error) * _belief(
-            off_jump, _BETTER_FIT * max(off_line, error)
-        )
+        trust = _belief(rise, 2 * _SIGNIFICANT * error)
+        trust *= _belief(off_jump, _BETTER_FIT * max(off_line, error))
         return trust, rise * _DRIFT_STRETCHES, mean + rise * count / 2
 
 
