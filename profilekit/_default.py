@@ -10,7 +10,8 @@ from . import _environment
 from ._data.keys import KeyLike
 from ._record.block import Block
 from ._record.compilers import when_compiled
-from ._record.verbs import NOT_STARTED, Verbs
+from ._record.nodes import NOT_STARTED
+from ._record.verbs import Verbs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

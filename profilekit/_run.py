@@ -102,6 +102,7 @@ class Run:
         self._refreshed = self._refreshed_at_step = -math.inf
         self._last_step = step
         self._rearm()
+        self.recorder.close_shortcuts()
 
     @property
     def elapsed(self) -> float:
@@ -175,7 +176,7 @@ class Run:
             self.on_step = None
             on_step()
         if self.final is not None or os.getpid() != self._pid:  # a forked copy must keep quiet
-            self.recorder.due = math.inf
+            self.recorder.wake_at(math.inf)
             self.recorder.progress.attend_at(math.inf)
         # Never wait for another thread's report, nor start one from inside an output.
         elif self._delivery.acquire(blocking=False):
@@ -240,7 +241,7 @@ class Run:
 
     def _rearm(self) -> None:
         progress = self.recorder.progress
-        self.recorder.due = progress.origin + min(self._next_beat, self._schedule.next_time)
+        self.recorder.wake_at(progress.origin + min(self._next_beat, self._schedule.next_time))
         progress.attend_at(min(self._schedule.next_step, self._percent.next_step))
         if self.history.wants_every_step or self.on_step:
             progress.attend_next()

@@ -213,13 +213,14 @@ def test_data_loader_workers_show_which_transform_is_slow(run, method, persisten
 
     if __name__ == "__main__":
         loader = torch.utils.data.DataLoader(
-            Images(), 4, num_workers=2, multiprocessing_context=context, persistent_workers=sys.argv[2] == "1",
-            collate_fn=track("collate")(torch.tensor))
+            Images(), 4, num_workers=2, multiprocessing_context=context,
+            persistent_workers=sys.argv[2] == "1", collate_fn=track("collate")(torch.tensor))
         for epoch in range(2):
             for batch in profilekit.iterate(loader):
                 profilekit.step()
         s = profilekit.snapshot()
-        print(s.background["__getitem__", "item", Part.DECODE].count, s["collate"].count, s[Stat.DATA_LOAD].count)
+        decode = s.background["__getitem__", "item", Part.DECODE]
+        print(decode.count, s["collate"].count, s[Stat.DATA_LOAD].count)
     """,
         method,
         persistent,

@@ -192,10 +192,10 @@ def test_jax_tracing_records_nothing_and_wait_times_the_result(programs):
         ready = [step(x)["y"].is_ready() for _ in range(3)]
         profilekit.record(Stat.LOSS, step.__wrapped__(x)["y"].mean())
         s = profilekit.snapshot()
-        print(ready, s.step, s[Stat.TRAIN_STEP, "inner"].count, s.units["samples"], list(s.values), s.values[Stat.LOSS].last)
+        print(ready, s.step, s[Stat.TRAIN_STEP, "inner"].count, s.units["samples"], end=" ")
+        print(len(s.values), s.values[Stat.LOSS].last)
     """)
-    assert result.stdout.startswith("[True, True, True] 4 1 1 [Key(label='Loss'"), result.stderr
-    assert result.stdout.endswith(" 1.0\n")
+    assert result.stdout == "[True, True, True] 4 1 1 1 1.0\n", result.stderr
 
 
 def test_wait_on_a_block_is_refused(make):

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import gc
 import inspect
+import re
 import weakref
 
 import pytest
@@ -24,6 +25,26 @@ def test_a_function_keeps_its_name_docstring_and_signature(make, clock):
     assert (tracked.__name__, tracked.__doc__) == ("scale", "Scales.")
     assert inspect.signature(tracked) == inspect.signature(scale)
     assert profiler.snapshot()["scale"].total == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "args", "kwargs"),
+    [
+        ("lambda: locals()", (), {}),
+        ("lambda a, b=2, /, c=3, *rest, d, e=5, **more: locals()", (1,), {"d": 4, "a": 0}),
+        ("lambda a, b=2, /, c=3, *rest, d, e=5, **more: locals()", (1, 9, 8, 7, 6), {"d": 4, "e": 0}),
+        ("lambda *, type, BaseException=1: locals()", (), {"type": 3}),
+        ("lambda _function_, _result_=1, 名=2: locals()", (1,), {"名": 5}),
+    ],
+)
+def test_arguments_reach_the_function_as_they_would_undecorated(make, source, args, kwargs):
+    function = eval(source)
+    tracked = make().track("f")(function)
+    assert tracked(*args, **kwargs) == function(*args, **kwargs)
+    with pytest.raises(TypeError) as theirs:
+        function(*range(2), rest=1)
+    with pytest.raises(TypeError, match=re.escape(str(theirs.value))):
+        tracked(*range(2), rest=1)
 
 
 def test_methods_and_descriptors_work_in_either_order(make):

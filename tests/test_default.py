@@ -11,7 +11,7 @@ import time
 import pytest
 
 import profilekit
-from profilekit import Console, Profiler, Stat, track
+from profilekit import Console, Profiler, track
 
 LOOP = """
     import sys, threading, profilekit
@@ -37,8 +37,9 @@ def test_importing_loads_no_library_and_installs_nothing(programs):
         finders = list(sys.meta_path)
         import profilekit
         from profilekit import Stat, track
-        print([name for name in ("numpy", "tabulate", "tqdm", "wrapt", "torch", "humanize") if name in sys.modules])
-        print(threading.active_count(), signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, sys.meta_path == finders)
+        print(list({"numpy", "tabulate", "tqdm", "wrapt", "torch", "humanize"} & sys.modules.keys()))
+        untouched = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        print(threading.active_count(), untouched, sys.meta_path == finders)
     """)
     assert (result.stdout, result.stderr) == ("[]\n1 True True\n", "")
 
@@ -130,7 +131,8 @@ def test_the_off_switch_is_read_at_first_use(programs, tmp_path):
     train()
     profilekit.start(dir="runs", every_steps=1)
     train()
-    print(threading.active_count(), signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, signal.set_wakeup_fd(-1))
+    untouched = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    print(threading.active_count(), untouched, signal.set_wakeup_fd(-1))
     profilekit.finish()
     """
     )

@@ -155,8 +155,7 @@ def test_config_comes_from_a_dataclass_a_namespace_or_a_mapping(make, config):
 @pytest.mark.parametrize(
     "name",
     "password DB_PASSWORD client_secret api_key apiKey WANDB_API_KEY access_token hf_token hub_token token "  # noqa: SIM905
-    "accessToken aws_secret_access_key private-key credentials".split()
-    + ["access token"],
+    "accessToken aws_secret_access_key private-key credentials Authorization".split(),
 )
 def test_secrets_are_masked_at_any_depth(make, name):
     snapshot = make(config={name: "hunter2", "nested": [{name: {"inner": "hunter2"}}]}).snapshot()

@@ -81,6 +81,7 @@ def test_a_local_function_records_in_the_process_that_unpickles_it(programs, mak
     (programs.folder / "function").write_bytes(cloudpickle.dumps(local))
     result = programs.run("""
         import pathlib, pickle, profilekit
-        print(pickle.loads(pathlib.Path("function").read_bytes())(), profilekit.snapshot()["local", "inner"].count)
+        function = pickle.loads(pathlib.Path("function").read_bytes())
+        print(function(), profilekit.snapshot()["local", "inner"].count)
     """)
     assert result.stdout == "5 1\n"

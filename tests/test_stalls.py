@@ -86,7 +86,8 @@ def test_an_idle_notebook_is_no_stall_but_a_stuck_cell_is():
     try:
         run(
             "import io, time, profilekit; log = io.StringIO()\n"
-            "profilekit.start(total_steps=100, stall_seconds=1, every_steps=99, outputs=[profilekit.Console(log)])\n"
+            "outputs = [profilekit.Console(log)]\n"
+            "profilekit.start(total_steps=100, stall_seconds=1, every_steps=99, outputs=outputs)\n"
             "profilekit.step()"
         )
         time.sleep(2)

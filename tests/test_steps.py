@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from profilekit import Stat
+from profilekit import Profiler, Stat
 
 
 def train(profiler, clock, steps, seconds=1):
@@ -79,6 +79,18 @@ def test_a_report_is_delivered_before_its_step_returns(make, clock):
         train(profiler, clock, 1, seconds=0)
         assert len(reports) == step // 1500
     assert [report.step for report in reports] == [1500, 3000, 4500]
+
+
+def test_a_tight_loop_on_the_real_clock_reports_at_the_exact_steps():
+    reports, percents = [], []
+    profiler = Profiler(
+        total_steps=500_000, every_steps=7001, outputs=[reports.append], on_progress=percents.append
+    )
+    step = profiler.track(Stat.TRAIN_STEP)(lambda: None)
+    for _ in range(60_000):
+        step()
+    assert [report.step for report in reports] == list(range(7001, 60_000, 7001))
+    assert (percents, profiler.snapshot()[Stat.TRAIN_STEP].count) == (list(range(1, 13)), 60_000)
 
 
 def test_a_report_covers_the_interval_since_the_last(make, clock):

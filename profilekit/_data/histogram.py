@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 
 # Each bucket is 1% wider than the last, so its middle is within 0.5% of anything in it.
 # Bucket 0 holds what is under a nanosecond, and the last one what is over three years.
-_SHORTEST = 1e-9
+_SHORTEST, _LONGEST = 1e-9, 1e8
 _PER_E_FOLD = 1 / math.log(1.01)
 _OFFSET = 1 - math.log(_SHORTEST) * _PER_E_FOLD
-_FLOOR = _SHORTEST / 1.005
 BUCKETS = 3936
 
 
 def bucket_of(seconds: float) -> int:
     if seconds < _SHORTEST:
         return 0
-    return min(int(math.log(seconds) * _PER_E_FOLD + _OFFSET), BUCKETS - 1)
+    return int(math.log(min(seconds, _LONGEST)) * _PER_E_FOLD + _OFFSET)
 
 
 def _middles(buckets: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -28,7 +27,7 @@ def _middles(buckets: NDArray[np.int64]) -> NDArray[np.float64]:
 
 
 class Histogram:
-    """Immutable. Holds the counts from the first used bucket to the last."""
+    """Immutable. Holds only the span of buckets that is in use."""
 
     __slots__ = ("counts", "first")
 
@@ -37,12 +36,15 @@ class Histogram:
         self.counts = np.zeros(0, np.int64) if counts is None else counts
 
     @classmethod
-    def of(cls, seconds: NDArray[np.float64]) -> Histogram:
-        """`bucket_of` for a whole batch, which must not be empty."""
-        scaled = np.log(np.maximum(seconds, _FLOOR)) * _PER_E_FOLD + _OFFSET
-        buckets = np.minimum(scaled, BUCKETS - 1).astype(np.int64)
-        first = int(buckets.min())
-        return cls(first, np.bincount(buckets - first))
+    def of(cls, seconds: NDArray[np.float64], low: float, high: float) -> Histogram:
+        """`bucket_of` for a whole batch, given its minimum and maximum."""
+        if low < _SHORTEST or high > _LONGEST:
+            seconds = seconds.clip(_SHORTEST / 1.005, _LONGEST)
+        first = max(0, bucket_of(low) - 1)  # numpy's logarithm may round the other way
+        scaled = np.log(seconds)
+        scaled *= _PER_E_FOLD
+        scaled += _OFFSET - first
+        return cls(first, np.bincount(scaled.astype(np.intp)))
 
     @classmethod
     def from_sparse(cls, buckets: Sequence[int], counts: Sequence[int]) -> Histogram:

@@ -50,8 +50,7 @@ class Mirror(Probe):
         return "passing a worker's times to its parent"
 
     def closed(self, lane: Lane, node: Node, closed: Closed) -> None:
-        at = self._slot(_SECTION, node.path)
-        if at:
+        if at := self._slot(_SECTION, node.path):
             cells, call = self._cells, closed.call
             cells[at + _TOTAL] += closed.seconds
             cells[at + _FAULTS] += closed.failed

@@ -51,6 +51,8 @@ def wait_for(result: Any) -> None:
 class Synchroniser(Probe):
     """`sync=`. Other threads are left alone: a prefetcher that waited would hold up the loop."""
 
+    at_edges = True
+
     def __init__(self, wait: Callable[[], object]) -> None:
         self._wait = wait
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._data.keys import Key
 from . import context
 from .compilers import when_compiled
-from .nodes import DETOUR, OFF
+from .nodes import DETOUR, NOWHERE, OFF, Lane
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -27,6 +27,9 @@ class Port:
         """None when disabled or finished."""
         raise NotImplementedError
 
+    def _block(self, key: object) -> Block:
+        raise NotImplementedError
+
     def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
         raise NotImplementedError
 
@@ -34,14 +37,19 @@ class Port:
 class Block:
     """A context manager and a decorator. It holds no state of a call, so anything may share it."""
 
-    __slots__ = ("key", "port", "source", "token")
+    __slots__ = ("cached", "key", "lane", "node", "port", "token", "used_with")
 
-    def __init__(self, port: Port, key: Key, source: object = None) -> None:
+    def __init__(self, port: Port, key: Key, cached: bool = False) -> None:
         self.port = port
         self.key = key
         self.token = key.token
-        # The caller's own key object: while we hold it, its id stands for it.
-        self.source = source
+        # One that is made for a single use gets no shortcut, which would keep it for ever.
+        self.cached = cached
+        # The last of the shortcuts that it took; usually it is the next too.
+        self.node: Any = NOWHERE
+        # The only lane of the recorder `used_with` that has opened it, which spares closing a look-up.
+        self.lane = DETOUR
+        self.used_with: Recorder | None = None
 
     @when_compiled()
     def __enter__(self) -> None:
@@ -49,39 +57,74 @@ class Block:
             lane = self.port._local.lane
         except AttributeError:
             lane = DETOUR
-        node = lane.top.shortcuts.get(self.token)
-        if node is None or (context.unusual() and lane.task() is not context.owner()):
-            if lane is not OFF and (recorder := self.port._recorder()):
-                recorder.open(self.key)
-            return
-        node.start = lane.clock()
+        node = self.node
+        if node.parent is not lane.top:
+            if lane is OFF:
+                return
+            node = lane.top.shortcuts.get(self)
+            if node is None:
+                return self._open()
+            self.node = node
+        if context.unusual and not context.is_owner(lane.task()):
+            return self._open()
+        clock = lane.clock  # calling it as a method is slower
+        node.start = clock()
         lane.top = node
+
+    def _open(self) -> None:
+        if recorder := self.port._recorder():
+            lane = recorder.open(self.key, self if self.cached else None)
+            if self.used_with is not recorder:
+                self.lane, self.used_with = lane, recorder
+            elif self.lane is not lane:
+                self.lane = DETOUR
 
     @when_compiled()
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        try:
-            lane = self.port._local.lane
-        except AttributeError:
-            lane = DETOUR
+        lane = self.lane
         node = lane.top
-        if node.exit_token != self.token or kind is not None:
-            if lane is not OFF:
-                self.close(error)
-            return
+        if node.exit_token is not self.token or kind is not None:
+            lane = getattr(self.port._local, "lane", DETOUR)
+            node = lane.top
+            if node.exit_token != self.token or kind is not None:
+                if lane is not OFF:
+                    self.close(error)
+                return
+        clock = lane.clock
+        lane.last = end = clock()
+        lane.top = node.parent
+        node.samples.append(end - node.start)
+        if node.marks is not None:
+            node.marks.append(end)
+        if end >= node.unchecked_until:
+            recorder = lane.recorder
+            if (
+                end >= recorder.check_at
+                or len(node.samples) >= node.limit
+                or (node.marks is not None and len(node.marks) >= recorder.progress.limit)
+            ):
+                recorder.attend_node(lane, node, end)
+
+    def own_lane(self) -> Lane:
+        """The lane in which the caller has it open, as far as the fast path can tell."""
+        return getattr(self.port._local, "lane", DETOUR) if self.lane is DETOUR else self.lane
+
+    @when_compiled(lambda self: 0.0)
+    def suspend(self) -> float:
+        """`close(None, None)`, faster: add the time of this stretch but no call, and give it."""
+        lane = self.own_lane()
+        node = lane.top
+        if node.exit_token != self.token or not node.limit or lane.recorder.probes:
+            return self.close(None, None)
         lane.last = end = lane.clock()
         lane.top = node.parent
-        samples = node.samples
-        samples.append(end - node.start)
-        marks = node.marks
-        if marks is not None:
-            marks.append(end)
-            if len(marks) >= lane.recorder.progress.limit:
-                lane.recorder.attend_node(node, end)
-                return
-        if end >= lane.recorder.due or len(samples) >= node.limit:
-            lane.recorder.attend_node(node, end)
+        seconds = end - node.start
+        node.add("total", seconds)
+        if end >= lane.recorder.due:
+            lane.recorder.attend(end, False)
+        return seconds
 
     @when_compiled(lambda *args, **kwargs: 0.0)
     def close(self, error: BaseException | None = None, earlier: float | None = 0.0) -> float:
@@ -96,7 +139,7 @@ class Block:
         return decorated
 
     def __reduce__(self) -> tuple[Callable[..., Block], tuple[Any, ...]]:
-        return Block, (self.port, self.key)
+        return self.port._block, (self.key,)
 
 
 class WaitingDecorator:

@@ -29,6 +29,8 @@ class _Span(NamedTuple):
 class EventTimer(Probe):
     """Call it on the foreground thread only: a query from another could break a graph capture."""
 
+    at_edges = True
+
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
         self._pid = os.getpid()

@@ -6,14 +6,13 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from typing import Any
 
 from . import compilers
 from .accelerators import wait_for
 from .block import Block
-
-Function = Callable[..., Any]
+from .wrappers import Function, call_wrapper
 
 
 def decorate(block: Block, target: Any, wait: bool) -> Any:
@@ -41,31 +40,15 @@ def timed(block: Block, function: Function, wait: bool) -> Function:
     is_object = not inspect.isroutine(function) and not isinstance(function, (type, functools.partial))
     code = type(function).__call__ if is_object else function
     if inspect.iscoroutinefunction(code):
-        wrapper = _coroutine(block, function, wait)
+        wrapper = call_wrapper(block, _waiting_coroutine(function) if wait else function, is_async=True)
     elif inspect.isgeneratorfunction(code):
         wrapper = _generator(block, function)
     elif inspect.isasyncgenfunction(code):
         wrapper = _async_generator(block, function)
     else:
-        wrapper = _plain(block, _waiting(function) if wait else function)
+        wrapper = call_wrapper(block, _waiting(function) if wait else function, is_async=False)
     compilers.skip(wrapper.__code__)
     return wrapper
-
-
-def _plain(block: Block, function: Function) -> Function:
-    enter, leave = block.__enter__, block.__exit__
-
-    def tracked(*args: Any, **kwargs: Any) -> Any:
-        enter()  # cheaper than a `with` statement
-        try:
-            result = function(*args, **kwargs)
-        except BaseException as error:
-            leave(type(error), error, None)
-            raise
-        leave(None, None, None)
-        return result
-
-    return tracked
 
 
 def _waiting(function: Function) -> Function:
@@ -78,15 +61,13 @@ def _waiting(function: Function) -> Function:
     return awaited
 
 
-def _coroutine(block: Block, function: Function, wait: bool) -> Function:
-    async def tracked(*args: Any, **kwargs: Any) -> Any:
-        with block:
-            result = await function(*args, **kwargs)
-            if wait:
-                wait_for(result)
-            return result
+def _waiting_coroutine(function: Function) -> Function:
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        result = await function(*args, **kwargs)
+        wait_for(result)
+        return result
 
-    return tracked
+    return awaited
 
 
 def _generator(block: Block, function: Function) -> Function:
@@ -108,7 +89,7 @@ def _generator(block: Block, function: Function) -> Function:
             except BaseException as error:
                 block.close(error, spent)
                 raise
-            spent += block.close(None, None)
+            spent += block.suspend()
             try:
                 passing.append((yield passing.pop()))
                 resume = generator.send
@@ -137,7 +118,7 @@ def _async_generator(block: Block, function: Function) -> Function:
             except BaseException as error:
                 block.close(error, spent)
                 raise
-            spent += block.close(None, None)
+            spent += block.suspend()
             try:
                 passing.append((yield passing.pop()))
                 resume = generator.asend

@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
 
 def as_array(floats: list[float]) -> NDArray[np.float64]:
     """Faster than `np.array`, which looks at each item twice."""
-    return np.frombuffer(struct.pack(f"{len(floats)}d", *floats))
+    return np.frombuffer(struct.Struct(f"{len(floats)}d").pack(*floats))
 
 
 def fold(node: Node) -> Section | None:
@@ -63,7 +63,8 @@ def _section(
     if samples or timeless:
         calls = as_array(samples + timeless if timeless else samples)
         total += float(calls[: len(samples)].sum())
-        low, high, histogram = float(calls.min()), float(calls.max()), Histogram.of(calls)
+        low, high = float(calls.min()), float(calls.max())
+        histogram = Histogram.of(calls, low, high)
     return Section(
         count=len(samples) + len(timeless),
         total=total,

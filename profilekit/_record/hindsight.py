@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from .._data.keys import EVAL, Key
 from .block import Block
-from .compilers import when_compiled
 from .folding import LOCK, fold
-from .nodes import BATCH, Lane, Node
+from .nodes import BATCH, Node
 from .recorder import Recorder
 
 # What rounding may leave of a total that has been taken back.
@@ -36,21 +35,6 @@ def open_earlier(recorder: Recorder, key: Key, since: float) -> None:
     recorder.open(key)
     if lane.top is not around:
         lane.top.start = min(lane.top.start, max(since, _free_since(recorder, around)))
-
-
-@when_compiled()
-def close_without_call(lane: Lane, block: Block) -> float:
-    """Add only its time, and give that. It comes in every step, so it takes the short cut of a block."""
-    node, recorder = lane.top, lane.recorder
-    if node.exit_token != block.token or not node.limit or recorder.probes:
-        return block.close(None, None)
-    lane.last = end = lane.clock()
-    lane.top = node.parent
-    seconds = end - node.start
-    node.add("total", seconds)
-    if end >= recorder.due:
-        recorder.attend(end, False)
-    return seconds
 
 
 def _free_since(recorder: Recorder, around: Node) -> float:
@@ -105,7 +89,7 @@ class Batch:
         else:
             if call and node.attachment is not None:  # the GPU's timer will hear of no call
                 node.add("device_calls", 1)
-            stretch.seconds = close_without_call(recorder.foreground, block)
+            stretch.seconds = block.suspend()
         if stretch.evaluation is not None:
             stretch.lead = (recorder.close(EVAL, error, None) or 0.0) - stretch.seconds
         if error is None:  # a call that failed is counted where it stands
@@ -146,13 +130,13 @@ class Batch:
                 _take_back(stretch.evaluation, stretch.lead + stretch.seconds)
                 parent = stretch.evaluation.parent
             else:
-                parent = recorder._child(lane, old.parent, EVAL)
+                parent = recorder.child(lane, old.parent, EVAL)
                 parent.add("total", stretch.lead + stretch.seconds)
                 # The ETA watches for a section's end. If this one is open, that is still to come.
                 if parent.limit == 0 and parent not in lane.top.ancestry():
                     parent.start = recorder.clock()
-                    recorder._sight(parent)
-            new = recorder._child(lane, parent, old.key)
+                    recorder.sight(parent)
+            new = recorder.child(lane, parent, old.key)
             new.add("total", stretch.seconds)
         return new
 

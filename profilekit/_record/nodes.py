@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,11 +13,12 @@ from .._data.keys import Key, Path
 
 if TYPE_CHECKING:
     from .._data.tallies import Section
+    from .block import Block
     from .failures import Failure
     from .recorder import Recorder
 
 # Samples wait in a list until there are this many: folding costs little per sample and per stall.
-BATCH = 1024
+BATCH = 2048
 # Deeper than any recursion; it bounds the harm of `tic` in a loop with no `toc`.
 MAX_REENTRIES = 10_000
 
@@ -44,6 +47,7 @@ class Node:
         "shortcuts",
         "start",
         "timeless",
+        "unchecked_until",
         "units",
     )
 
@@ -52,8 +56,8 @@ class Node:
         self.parent = parent or self
         self.path: Path = (*parent.path, key) if parent else ()
         self.children: dict[Key, Node] = {}
-        # The children that the fast path may open, by token.
-        self.shortcuts: dict[str, Node] = {}
+        # The children that the fast path may open, by block.
+        self.shortcuts: dict[Block, Node] = {}
         # The fast path closes the node for this token; None sends it to the recorder instead.
         self.exit_token = key.token if parent else None
         # Differs from the key's own token only in the node that pools surplus keys.
@@ -65,6 +69,8 @@ class Node:
         self.attachment: Any = None
         # Closing calls the recorder once `samples` is this long; 0 while watched as a pause.
         self.limit = BATCH
+        # Until this time nothing can fall due, so a node in a tight loop is spared the checks.
+        self.unchecked_until = -math.inf
         # Where the end times go if each call is a step.
         self.marks: list[float] | None = None
 
@@ -147,7 +153,7 @@ class Lane:
         self.failure: Failure | None = None
         # The figures in `nodes` lie between these two readings of the clock.
         self.since = 0.0
-        self.last = float("-inf")
+        self.last = -math.inf
 
     @property
     def idle(self) -> bool:
@@ -162,9 +168,18 @@ class Lane:
     def close_shortcuts(self) -> None:
         """Make the next opening of each path go through the recorder."""
         for node in (self.root, *self.nodes):
-            node.shortcuts.clear()
+            node.unchecked_until = -math.inf
+            shortcuts, node.shortcuts = node.shortcuts, {}
+            for block in list(shortcuts):
+                block.node = NOWHERE
 
+
+NOWHERE = Node(Key(""), None)
 
 # Lanes that never hold anything, so the fast path always fails on them.
 DETOUR = Lane()  # ask the recorder
 OFF = Lane()  # there is no recorder: disabled, or finished
+
+# In place of a recorder's thread-local storage.
+NOT_STARTED = types.SimpleNamespace(lane=DETOUR)
+SWITCHED_OFF = types.SimpleNamespace(lane=OFF)

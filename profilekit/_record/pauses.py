@@ -6,6 +6,7 @@ proves to be an ordinary part of a step it is released, and costs nothing more.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from .._data.keys import CHECKPOINT, EVAL, Key
@@ -27,6 +28,10 @@ class _Watch:
     sightings: int = 0
 
 
+def _arm(node: Node) -> None:
+    node.limit, node.unchecked_until = 0, -math.inf
+
+
 class Pauses:
     def __init__(self) -> None:
         self.recurring: set[Key] = {EVAL, CHECKPOINT}
@@ -39,7 +44,7 @@ class Pauses:
 
     def watch(self, node: Node) -> None:
         self._watches[node] = _Watch(node.seconds())
-        node.limit = 0
+        _arm(node)
 
     def clear(self) -> None:
         for node in self._watches:
@@ -72,7 +77,8 @@ class Pauses:
             if ordinary or watch.sightings > max(_MIN_SIGHTINGS, _MAX_PER_SECOND * elapsed):
                 self._release(node)
             else:
-                watch.reported, node.limit = node.seconds(), 0
+                watch.reported = node.seconds()
+                _arm(node)
         return pauses
 
     def current(self, top: Node, now: float, last_step_at: float) -> list[Pause]:

@@ -23,6 +23,9 @@ class Closed(NamedTuple):
 class Probe:
     """Methods run on the thread that made the call. A probe that raises is reported and removed."""
 
+    # Whether it has `opening` and `closing`, which take every call off the fast path.
+    at_edges = False
+
     def opening(self, lane: Lane, node: Node) -> None:
         """Before the clock is read. `node.attachment` follows the call until it closes."""
 

@@ -9,8 +9,11 @@ import numpy as np
 from .._data.keys import Key
 from .._eta import Estimator, Forecast
 from .folding import LOCK, as_array
-from .nodes import BATCH, Node
+from .nodes import Node
 from .pauses import Pauses
+
+# The estimator has a higher cost per batch than folding has, and a lower one per item.
+MARKS_PER_BATCH = 8192
 
 
 class Progress:
@@ -76,7 +79,7 @@ class Progress:
         self._eager, self.limit = True, 0
 
     def _set_limit(self) -> None:
-        limit = BATCH if self.by_hand else int(min(BATCH, self.due_step - self.base))
+        limit = MARKS_PER_BATCH if self.by_hand else int(min(MARKS_PER_BATCH, self.due_step - self.base))
         self.limit = 0 if self._eager or self.pauses.seen else limit
 
     def flush(self, top: Node) -> None:

@@ -118,7 +118,7 @@ class _Pass:
         self.block.__enter__()
         recorder = self.block.port._recorder()
         node = recorder.innermost() if recorder else None
-        if recorder and node and EVAL in node.path and (length := _length(self.source)):
+        if recorder and node and EVAL in node.path and (length := length_of(self.source)):
             recorder.evaluation = (node, node.calls(), length)
         try:
             item = next(self.iterator)
@@ -138,7 +138,7 @@ class _Pass:
             self.block.close(error)
 
 
-def _length(source: Any) -> int | None:
+def length_of(source: Any) -> int | None:
     try:
         return len(source)
     except Exception:  # a loader over a stream raises whatever its data set does

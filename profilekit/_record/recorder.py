@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any
 
 from .._data.figures import Place
@@ -11,20 +12,26 @@ from .._data.keys import BUILT_IN, POOLED, Key
 from .._data.tallies import Section, add_into
 from .._notices import describe, warn
 from . import compilers, context, numbers
+from .block import Block
 from .failures import Failure
 from .folding import LOCK, fold
 from .lanes import Lanes
 from .names import Names
 from .nodes import BATCH, OFF, Lane, Node, Reentry
 from .probes import Closed, Probe
-from .progress import Progress
+from .progress import MARKS_PER_BATCH, Progress
 from .values import Units, Values
+
+# After a fold, a node goes unchecked for about as long as a tight loop takes to fill a batch.
+_UNCHECKED = 0.002
+# No step is this fast, so it bounds how many can pass in that time.
+_FASTEST_STEP = 1e-7
 
 
 class Recorder:
     """Holds one run's raw figures, and calls `listener(now, stepped)` when asked to.
 
-    The listener asks by setting `due`, a reading of the clock, or through `progress.attend_at`.
+    The listener asks through `wake_at`, with a reading of the clock, or through `progress.attend_at`.
     """
 
     def __init__(self, clock: Callable[[], float], listener: Callable[[float, bool], None]) -> None:
@@ -32,9 +39,11 @@ class Recorder:
         compilers.watch_imports()
         self.clock = clock
         self.listener = listener
-        self.due = math.inf
+        # The fast path calls in at `check_at`: when `due`, or always if there are probes to tell.
+        self.due = self.check_at = math.inf
         self.step_key: Key | None = None
         self.probes: tuple[Probe, ...] = ()
+        self._probes_at_edges = False
         self.values = Values()
         self.units = Units()
         self.lanes = Lanes(self._equip)
@@ -65,6 +74,7 @@ class Recorder:
             return
         with LOCK:
             self.progress.flush(self.foreground.top)
+            self.close_shortcuts()
             shift = clock() - self.clock()
             self.clock = clock
             self.progress.shift(shift)
@@ -76,18 +86,29 @@ class Recorder:
     def set_step_key(self, key: Key | None) -> None:
         with LOCK:
             self.step_key = key
+            self.close_shortcuts()
             for lane in self.lanes.all:
-                lane.close_shortcuts()
                 for node in lane.nodes:
                     node.marks = self.progress.marks if node.key == key else None
             self._has_step_section = any(node.key == key for lane in self.lanes.all for node in lane.nodes)
 
-    def remove_probe(self, probe: Probe) -> None:
-        self.probes = tuple(other for other in self.probes if other is not probe)
-
     def add_probe(self, probe: Probe) -> None:
+        self._set_probes((*self.probes, probe))
+
+    def remove_probe(self, probe: Probe) -> None:
+        self._set_probes(tuple(other for other in self.probes if other is not probe))
+
+    def _set_probes(self, probes: tuple[Probe, ...]) -> None:
+        self.probes, self._probes_at_edges = probes, any(probe.at_edges for probe in probes)
+        self.wake_at(self.due)
+        self.close_shortcuts()
+
+    def wake_at(self, due: float) -> None:
+        self.due, self.check_at = due, -math.inf if self.probes else due
+
+    def close_shortcuts(self) -> None:
+        """After a change that the fast path would not notice."""
         with LOCK:
-            self.probes += (probe,)
             self.values.shortcuts.clear()
             for lane in self.lanes.all:
                 lane.close_shortcuts()
@@ -102,29 +123,32 @@ class Recorder:
 
     # Sections
 
-    def open(self, key: Key) -> None:
-        task = context.owner()
+    def open(self, key: Key, block: Block | None = None) -> Lane:
+        """From now on the fast path may open this path for `block`, if nothing is unusual."""
+        token, task = key.token, context.owner()
         if task is context.TRACING:
             lane = self.lanes.home()
             lane.top.exit_token = None
-            lane.reentries.append(Reentry(key.token, None, 0.0))
-            return
+            lane.reentries.append(Reentry(token, None, 0.0))
+            return lane
         lane = self.lanes.claim(task)
         parent = lane.top
         node = parent.children.get(key) or self._node_for(lane, key)
         if node.parent is not parent:
             node.exit_token = None
-            lane.reentries.append(Reentry(key.token, node, self.clock()))
-            return
-        node.opened_as = key.token
+            lane.reentries.append(Reentry(token, node, self.clock()))
+            return lane
+        node.opened_as = token
         # A step in the background may have to take over the foreground.
-        if self.probes or node.key != key or (node.marks is not None and not lane.foreground):
+        if self._probes_at_edges or node.key != key or (node.marks is not None and not lane.foreground):
             node.exit_token = None
             self._tell("opening", lane, node)
-        else:
-            parent.shortcuts[key.token] = node
+        elif block is not None:
+            parent.shortcuts[block] = node
+            node.exit_token = block.token  # the same object compares faster than an equal one
         node.start = self.clock()
         lane.top = node
+        return lane
 
     def _node_for(self, lane: Lane, key: Key) -> Node:
         """The open node that has this key, or else a child of the innermost one."""
@@ -132,12 +156,12 @@ class Recorder:
             return node
         if not self._admits(lane.top, key):
             key = POOLED
-        return lane.open_node(key) or self._child(lane, lane.top, key)
+        return lane.open_node(key) or self.child(lane, lane.top, key)
 
     def _admits(self, parent: Node, key: Key) -> bool:
         return key in BUILT_IN or key == self.step_key or self._paths.admit((*parent.path, key))
 
-    def _child(self, lane: Lane, parent: Node, key: Key) -> Node:
+    def child(self, lane: Lane, parent: Node, key: Key) -> Node:
         with LOCK:
             if key not in parent.children:
                 node = parent.children[key] = Node(key, parent)
@@ -155,27 +179,30 @@ class Recorder:
 
         `earlier` is the time that this call took in earlier stretches, or None if it is not over.
         """
-        token = key.token
-        for lane in self._lanes_nearest_first():
-            for reentry in reversed(lane.reentries):
-                if reentry.token == token:
-                    lane.reentries.remove(reentry)
-                    return self._close_reentry(lane, reentry, error, earlier)
-            node = lane.top
-            while node.path:
-                if node.opened_as == token:
-                    return self._close_node(lane, node, error, earlier)
-                node = node.parent
+        task = context.owner()
+        own = self.lanes.current(None if task is context.TRACING else task)
+        if own and (seconds := self._close_in(own, key.token, error, earlier)) is not None:
+            return seconds
+        # A generator may be closed by another task or thread, and `toc` may come from another cell.
+        home = self.lanes.home()
+        for lane in (home, *home.busy_spares.values(), *list(self.lanes.all)):
+            if (seconds := self._close_in(lane, key.token, error, earlier)) is not None:
+                return seconds
         return None
 
-    def _lanes_nearest_first(self) -> Iterator[Lane]:
-        # A generator may be closed by another task or thread, and `toc` may come from another cell.
-        task = context.owner()
-        if lane := self.lanes.current(None if task is context.TRACING else task):
-            yield lane
-        home = self.lanes.home()
-        yield from (home, *home.busy_spares.values())
-        yield from list(self.lanes.all)
+    def _close_in(
+        self, lane: Lane, token: str, error: BaseException | None, earlier: float | None
+    ) -> float | None:
+        for index in range(len(lane.reentries) - 1, -1, -1):
+            if (reentry := lane.reentries[index]).token == token:
+                del lane.reentries[index]
+                return self._close_reentry(lane, reentry, error, earlier)
+        node = lane.top
+        while node.path:
+            if node.opened_as == token:
+                return self._close_node(lane, node, error, earlier)
+            node = node.parent
+        return None
 
     def _close_reentry(
         self, lane: Lane, reentry: Reentry, error: BaseException | None, earlier: float | None
@@ -192,7 +219,7 @@ class Recorder:
     def _close_node(
         self, lane: Lane, node: Node, error: BaseException | None, earlier: float | None
     ) -> float:
-        if self.probes:
+        if self._probes_at_edges:
             self._tell("closing", lane, node)
         end = self.clock()
         seconds = end - node.start
@@ -216,7 +243,7 @@ class Recorder:
         if marks is not None:
             marks.append(end)
         if node.limit == 0:
-            self._sight(node)
+            self.sight(node)
         self._after_closing(lane, end, stepped=marks is not None)
         return seconds
 
@@ -225,7 +252,7 @@ class Recorder:
         inside = [node for node in lane.top.ancestry() if len(node.path) > len(closing.path)]
         top = closing.parent
         for old in reversed(inside):
-            new = self._child(lane, top, old.key)
+            new = self.child(lane, top, old.key)
             new.start, new.opened_as, new.attachment = old.start, old.opened_as, old.attachment
             new.overlap = now - old.start if top is closing.parent else old.overlap
             new.exit_token = None
@@ -257,7 +284,7 @@ class Recorder:
     def add_time(self, key: Key, seconds: float) -> None:
         lane = self.lanes.elsewhere
         node = lane.root.children.get(key)
-        node = node or self._child(lane, lane.root, key if self._admits(lane.root, key) else POOLED)
+        node = node or self.child(lane, lane.root, key if self._admits(lane.root, key) else POOLED)
         now = self.clock()
         self._book(lane, node, Closed(now - seconds, now, seconds, seconds, False))
         if now >= self.due:
@@ -287,7 +314,7 @@ class Recorder:
 
     def prepare_step(self) -> bool:
         """Get ready for a step by hand. False if JAX is only tracing the call."""
-        if context.owner() is context.TRACING:
+        if context.tracing():
             return False
         if not (home := self.lanes.home()).foreground:
             self.take_foreground(home, self.clock())
@@ -312,7 +339,7 @@ class Recorder:
         self.progress.by_hand = True
 
     def record(self, key: Key, value: Any) -> None:
-        if context.owner() is context.TRACING:
+        if context.tracing():
             return
         self.lanes.home()
         number = numbers.take(f"the value of {key.label}", value)
@@ -323,7 +350,7 @@ class Recorder:
                 self._tell("recorded", key, number)
 
     def count(self, name: str, amount: Any) -> None:
-        if context.owner() is context.TRACING:
+        if context.tracing():
             return
         number = numbers.take(name, amount)
         if type(number) is float and number < 0:
@@ -336,16 +363,23 @@ class Recorder:
 
     # Work that falls due
 
-    def attend_node(self, node: Node, now: float) -> None:
+    def attend_node(self, lane: Lane, node: Node, now: float) -> None:
         """For the fast path, when the node that it closed has reached a limit."""
+        if self.probes:
+            seconds = now - node.start
+            self._tell("closed", lane, node, Closed(node.start, now, seconds, seconds, False))
         if node.limit == 0:
-            self._sight(node)
+            self.sight(node)
+        self._after_closing(lane, now, stepped=node.marks is not None)
         if len(node.samples) >= BATCH:
             fold(node)
-        if now >= self.due or node.marks is not None:
-            self.attend(now, node.marks is not None)
+            if node.limit and isinstance(self.clock, BuiltinFunctionType):  # a fake clock may stand still
+                steps_to_go = (
+                    self.progress.due_step - self.progress.step if node.marks is not None else math.inf
+                )
+                node.unchecked_until = min(self.check_at, now + min(_UNCHECKED, steps_to_go * _FASTEST_STEP))
 
-    def _sight(self, node: Node) -> None:
+    def sight(self, node: Node) -> None:
         progress = self.progress
         with LOCK:
             progress.pauses.sight(node, progress.count, progress.last_step_at)
@@ -353,7 +387,7 @@ class Recorder:
 
     def attend(self, now: float, stepped: bool) -> None:
         try:
-            if stepped and (self.progress.pauses.seen or len(self.progress.marks) >= BATCH):
+            if stepped and (self.progress.pauses.seen or len(self.progress.marks) >= MARKS_PER_BATCH):
                 self.progress.flush(self.foreground.top)
             self.listener(now, stepped)
         except Exception as error:

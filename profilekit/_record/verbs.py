@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import time
-import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, cast, overload
 
@@ -14,7 +13,7 @@ from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
 from . import context
 from .block import Block, Port, WaitingDecorator
 from .compilers import when_compiled
-from .nodes import BATCH, DETOUR, MAX_REENTRIES, OFF
+from .nodes import BATCH, DETOUR, MAX_REENTRIES, NOT_STARTED, OFF, SWITCHED_OFF
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -22,12 +21,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, Any, Any] | property")
 I = TypeVar("I", bound=Iterable[Any])  # noqa: E741
 
-# In place of a recorder's thread-local storage.
-SWITCHED_OFF = types.SimpleNamespace(lane=OFF)
-NOT_STARTED = types.SimpleNamespace(lane=DETOUR)
 
-
-def _untracked(self: object, key: object, *, wait: bool = False) -> object:
+def _untracked(self: object, key: object, wait: bool = False) -> object:
     # Dynamo keeps its graph across this one context manager only.
     return key if callable(key) else contextlib.nullcontext()
 
@@ -36,21 +31,24 @@ class Verbs(Port):
     def __init__(self) -> None:
         self._local = NOT_STARTED
         self._connected: Recorder | None = None
-        # By id, since members hash slowly, and those of two IntEnums compare equal.
-        self._blocks: dict[int, Block] = {}
-        self._blocks_by_text: dict[str, Block] = {}
+        # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
+        self._blocks: dict[type, dict[Any, Block]] = {}
+        self._room_for_blocks = 4 * MAX_NAMES
         # Starts of `tic`s that no recorder holds, so that `toc` still gives seconds.
         self._loose_tics: dict[str, list[float]] = {}
 
-    def _block(self, key: object) -> Block:
-        if type(key) is str and key in self._blocks_by_text:
-            return self._blocks_by_text[key]
-        block = Block(self, to_key(key), key)
-        if len(self._blocks) < 4 * MAX_NAMES:
-            self._blocks[id(key)] = block
-            if type(key) is str:
-                self._blocks_by_text[key] = block
-        return block
+    def _block(self, key: Any) -> Block:
+        kind = type(key)
+        try:
+            return self._blocks[kind][key if kind is str else key._name_]
+        except (KeyError, AttributeError):
+            plain = to_key(key)
+        name = key._name_ if isinstance(key, enum.Enum) else key
+        if name is None or self._room_for_blocks <= 0:
+            return Block(self, plain)
+        blocks = self._blocks.setdefault(kind, {})
+        self._room_for_blocks -= name not in blocks
+        return blocks.setdefault(name, Block(self, plain, cached=True))
 
     def _switch(self, recorder: Recorder | None) -> None:
         """Record into another run, or into none. What is open in this one can still be `toc`ed."""
@@ -73,15 +71,17 @@ class Verbs(Port):
     @overload
     def track(self, key: F, *, wait: bool = False) -> F: ...
     @when_compiled(_untracked)
-    def track(self, key: Any, *, wait: bool = False) -> Any:
+    def track(self, key: Any, wait: bool = False) -> Any:
         """Time a `with` block, or each call of what it decorates. Bare `@track` uses the name.
 
         Sections nest by path. A generator is charged for its own work, not its consumer's.
         With `wait=True` a decorated function also waits for the device to compute its result.
         """
-        block = self._blocks.get(id(key))
-        if block is not None and not wait:
-            return block
+        if not wait:  # `_block`'s look-up, without the call
+            try:
+                return self._blocks[type(key)][key if type(key) is str else key._name_]
+            except (KeyError, AttributeError):
+                pass
         if not isinstance(key, KeyLike) and (name := _name_of(key)):
             return self._decorate(self._block(name), key, wait)
         return WaitingDecorator(self._block(key)) if wait else self._block(key)
@@ -94,7 +94,7 @@ class Verbs(Port):
         """
         from .proxies import TrackedIterable, TrackedIterator
 
-        block = self._blocks.get(id(key)) or self._block(key)
+        block = self._block(key)
         if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
             raise TypeError(f"iterate needs an iterable, not {type(iterable).__name__}")
         proxy = TrackedIterator if isinstance(iterable, Iterator) else TrackedIterable
@@ -103,7 +103,7 @@ class Verbs(Port):
     @when_compiled()
     def tic(self, key: KeyLike) -> None:
         """Open a section that `toc` will close, for hooks whose start and end are apart."""
-        block = self._blocks.get(id(key)) or self._block(key)
+        block = self._block(key)
         block.__enter__()
         if self._local is SWITCHED_OFF and len(self._loose_tics) < MAX_NAMES:
             starts = self._loose_tics.setdefault(block.token, [])
@@ -113,10 +113,10 @@ class Verbs(Port):
     @when_compiled(lambda self, key: 0.0)
     def toc(self, key: KeyLike) -> float:
         """Close the section that `tic` opened, and return its seconds."""
-        block = self._blocks.get(id(key)) or self._block(key)
-        lane = getattr(self._local, "lane", DETOUR)
+        block = self._block(key)
+        lane = block.own_lane()
         if lane.top.exit_token == block.token:
-            start: float = lane.top.start
+            start = lane.top.start
             block.__exit__(None, None, None)
             return lane.last - start
         recorder = self._recorder()
@@ -131,12 +131,12 @@ class Verbs(Port):
     @when_compiled()
     def add_time(self, key: KeyLike, seconds: SupportsFloat) -> None:
         """Add a duration that was measured elsewhere. It is background, and never a step."""
-        block = self._blocks.get(id(key)) or self._block(key)
+        block = self._block(key)
         if type(seconds) is not float or not 0 <= seconds < 1e300:
             from .._data.durations import to_seconds
 
             seconds = to_seconds("seconds", seconds)
-        if (recorder := self._recorder()) and context.owner() is not context.TRACING:
+        if (recorder := self._recorder()) and not context.tracing():
             recorder.add_time(block.key, seconds)
 
     @when_compiled()
@@ -145,14 +145,19 @@ class Verbs(Port):
 
         A tensor's autograd graph is let go, and a number on a device is read later, in a batch.
         """
-        block = self._blocks.get(id(key)) or self._block(key)
+        block = self._block(key)
         try:
             lane = self._local.lane
             recorder = lane.recorder
             fresh = recorder.values.shortcuts[block.token]
         except (AttributeError, KeyError):
             fresh = None
-        if fresh is not None and type(value) is float and len(fresh) < BATCH and not context.unusual():
+        if (
+            fresh is not None
+            and type(value) is float
+            and len(fresh) < BATCH
+            and not (context.unusual and context.tracing())
+        ):
             fresh.append(value)
         elif self._local is not SWITCHED_OFF and (recorder := self._recorder()):
             recorder.record(block.key, value)
@@ -172,7 +177,7 @@ class Verbs(Port):
         if lane is OFF or (recorder := self._recorder() if lane is DETOUR else lane.recorder) is None:
             return
         here = lane.top.units
-        plain = not (recorder.probes or context.unusual())
+        plain = not (recorder.probes or (context.unusual and not context.is_owner(lane.task())))
         for name in units:
             amount = units[name]
             if plain and type(amount) is int and amount >= 0 and name in here:
@@ -193,7 +198,7 @@ class Verbs(Port):
             lane = self._local.lane
         except AttributeError:
             lane = DETOUR
-        if lane.foreground and lane.recorder.progress.by_hand and not context.unusual():
+        if lane.foreground and lane.recorder.progress.by_hand and not (context.unusual and context.tracing()):
             recorder = lane.recorder
         elif lane is OFF or (recorder := self._recorder()) is None or not recorder.prepare_step():
             return

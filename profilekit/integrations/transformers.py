@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._data.keys import Stat
-from .._record.proxies import _length
+from .._record.proxies import length_of
 from ._extras import require
 from ._training import Adapter, Training, hook
 
@@ -52,7 +52,7 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
         entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
         saved = entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
         training = self._training = Training(self._options, state.global_step, saved)
-        batches = _length(context.get("train_dataloader"))
+        batches = length_of(context.get("train_dataloader"))
         training.plan(
             state.max_steps, math.ceil(batches / args.gradient_accumulation_steps) if batches else None
         )

@@ -7,7 +7,7 @@ import weakref
 from ..._data.keys import EVAL, Key
 from ..._record.hindsight import Batch
 from ..._record.nodes import Node
-from ..._record.proxies import _length
+from ..._record.proxies import length_of
 from ..._record.recorder import Recorder
 from .epochs import Epochs
 from .passes import Pass
@@ -49,7 +49,7 @@ class Loop:
     def starting_pass(self, loader: object) -> Pass:
         self.interrupting()
         wants_length = self._epochs is not None and self._epochs.estimating
-        return Pass(weakref.ref(loader), _length(loader) if wants_length else None)
+        return Pass(weakref.ref(loader), length_of(loader) if wants_length else None)
 
     def fetching(self, source: Pass) -> None:
         if (self._forwarded and not self.awaits_backward) or len(self.batch.stretches) >= _LONGEST_BATCH:

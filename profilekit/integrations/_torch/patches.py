@@ -13,7 +13,6 @@ import wrapt
 from ..._default import current, verbs
 from ..._notices import describe, warn
 from ..._record.compilers import skip, when_compiled
-from ..._record.hindsight import close_without_call
 from .._plans import note_set_up_done
 from . import calls
 from .calls import AN_UPDATE, ONLY_TIME, Call
@@ -100,7 +99,7 @@ def _timed(original: Callable[..., Any], kind: type[Call], gate: _Gate = _others
             if hides_modules:
                 _modules.shut = _others.shut
         if admitted == ONLY_TIME:
-            close_without_call(lane, block)
+            block.suspend()
         else:
             block.__exit__(None, None, None)
             if admitted == AN_UPDATE:
@@ -176,7 +175,7 @@ def _end(call: Call, result: object, error: BaseException | None) -> None:
 @when_compiled()
 def _end_routine(loop: Loop, kind: type[Call], args: tuple[Any, ...], error: BaseException) -> None:
     if kind is calls.Fetch and isinstance(error, StopIteration):
-        close_without_call(loop.lane, kind.block)
+        kind.block.suspend()
         loop.exhausted(args[0]._profilekit_pass)
     else:
         kind.block.close(error)
