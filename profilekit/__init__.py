@@ -6,12 +6,13 @@ Importing does nothing, and loads no other library; the first use starts the def
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
 
 from ._data.keys import Stat
 from ._default import expect, finish, load_state_dict, snapshot, start, state_dict
 from ._default import verbs as _verbs
 
+# Here and in the modules that load with this one: importing `typing` would double the time.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._output.console import Console
     from ._output.log import Log

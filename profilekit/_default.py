@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-from typing import TYPE_CHECKING, Any
 
 from . import _environment
 from ._data.keys import KeyLike
@@ -13,7 +12,10 @@ from ._record.compilers import when_compiled
 from ._record.nodes import NOT_STARTED
 from ._record.verbs import Verbs
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from typing_extensions import Unpack
 
     from ._data.durations import Duration
@@ -113,7 +115,7 @@ def load_state_dict(state: object) -> None:
 
 
 def reset() -> None:
-    """Forget the default run without a word, as if the library were unused. For tests."""
+    """Forget the default run without a word, as if the library were unused."""
     global _session
     if _session is not None:
         _session.abandon()

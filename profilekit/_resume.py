@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ._data.figures import Figures, Interval
 from ._data.keys import Path
 from ._data.maps import FrozenMap, PathMap
 from ._data.tallies import Section
-from ._eta import Estimator
+from ._eta import Estimator, Pause
 from ._record.folding import LOCK
 from ._record.history import History
 from ._run import Run
@@ -22,13 +22,14 @@ class State(NamedTuple):
     figures: Snapshot
     estimator: Estimator | None = None
     by_hand: bool = False
+    pauses: Sequence[Pause] = ()
+    """Those since the last step, which the estimator has not been given yet."""
 
     @classmethod
     def of(cls, run: Run) -> State:
-        progress = run.recorder.progress
-        figures = run.snapshot()
-        progress.flush(run.recorder.foreground.top)
-        return cls(figures, progress.estimator, progress.by_hand)
+        recorder, progress, figures = run.recorder, run.recorder.progress, run.snapshot()
+        pauses = progress.current_pauses(recorder.foreground.top, recorder.clock())
+        return cls(figures, progress.estimator, progress.by_hand, pauses)
 
     @classmethod
     def from_dict(cls, data: object) -> State:
@@ -48,7 +49,7 @@ class State(NamedTuple):
         # A checkpoint is often shared, and has its own copy of the config.
         figures = replace(self.figures, config=FrozenMap(), interval=Interval(), ending=None)
         with LOCK:
-            learned = self.estimator and self.estimator.to_dict()
+            learned = self.estimator and self.estimator.to_dict(self.pauses)
         return {**figures.to_dict(), "resume": {"estimator": learned, "steps_by_hand": self.by_hand}}
 
     def restore(self, run: Run) -> None:

@@ -25,9 +25,10 @@ from ._render.totals import headline
 from ._saved.savers import savers
 from ._snapshot import Snapshot
 
-# Chores are done this often, at the next section's end; more often while the run is young.
-_BEAT_SECONDS = 0.25
-_FIRST_BEAT_SECONDS = 0.05
+# The run looks up from the loop at a beat, which slows as it ages. Between kernels, with cold caches,
+# that costs some 100 microseconds.
+_FASTEST_BEAT, _SLOWEST_BEAT = 0.1, 1.0
+_CHORE_SECONDS = 0.5
 # How long the totals wait for a report that another thread is delivering.
 _PATIENCE = 1.0
 
@@ -65,8 +66,7 @@ class Run:
         recorder.set_clock(settings.clock)
         self._savers = Outputs(savers(settings, recorder))
         self._hardware.configure(settings.device, settings.sync)
-        # A library that times itself in silence has no business with the job's store.
-        self._member.configure(settings.rank, shares=bool(settings.for_start or self.outputs or self._savers))
+        self._member.configure(settings.rank, settings.for_start, shows=bool(self.outputs or self._savers))
         if not progress.by_hand and settings.step_key != recorder.step_key:
             recorder.set_step_key(settings.step_key)
             recorder.watch_pauses()
@@ -98,7 +98,7 @@ class Run:
         self._schedule = Schedule(settings.every_seconds, settings.every_steps, self.steps_per_epoch)
         self._schedule.restart(self.elapsed, step)
         self._percent.replan(self.total_steps, step)
-        self._next_beat = 0.0
+        self._next_beat = self._next_chores = 0.0
         self._refreshed = self._refreshed_at_step = -math.inf
         self._last_step = step
         self._rearm()
@@ -194,7 +194,10 @@ class Run:
         recorder, schedule = self.recorder, self._schedule
         step = recorder.progress.step
         if elapsed >= self._next_beat:
-            self._next_beat = elapsed + min(_BEAT_SECONDS, max(_FIRST_BEAT_SECONDS, elapsed / 100))
+            slowest = self.outputs.refresh_seconds or _SLOWEST_BEAT
+            self._next_beat = elapsed + min(slowest, max(_FASTEST_BEAT, elapsed / 100))
+        if elapsed >= self._next_chores or (stepped and self.history.wants_every_step):
+            self._next_chores = elapsed + _CHORE_SECONDS
             for chore in self.chores:
                 chore()
         if stepped:

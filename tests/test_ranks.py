@@ -70,7 +70,6 @@ def job(make, clock, monkeypatch, tmp_path):
         profilers = []
         for rank in range(world):
             monkeypatch.setenv("RANK", str(rank))
-            monkeypatch.setattr("profilekit._job.member._runs_made", {rank: 0})
             profilers.append(
                 None if rank in dead else make(dir=tmp_path, every_steps=1000, clock=type(clock)())
             )

@@ -44,6 +44,17 @@ def test_step_totals_percentiles_and_eta_carry_on_without_the_downtime(make, clo
     assert snapshot.eta == approx(290, rel=0.02)
 
 
+def test_a_first_validation_just_before_the_save_is_remembered(make, clock):
+    first, second = make(total_steps=1000), make()
+    train(first, clock, 100)
+    with first.track(Stat.EVAL):
+        clock.advance(20)
+    with first.track(Stat.CHECKPOINT):
+        second.load_state_dict(first.state_dict())
+    train(second, clock, 10)
+    assert second.snapshot().eta == approx(890 + 8 * 20, rel=0.02)
+
+
 def test_loading_replaces_so_a_rollback_counts_nothing_twice(make, clock, state):
     profiler = make()
     for _ in range(2):

@@ -108,6 +108,16 @@ def test_a_handler_that_restores_ours_and_signals_again_dies_with_totals(signall
     assert (status, stdout, stderr.count("Untracked")) == (-signal.SIGTERM, "", 1)
 
 
+def test_a_stuck_process_still_dies_after_a_framework_has_put_our_handler_back(signalled):
+    status, _, stderr = signalled("""
+    train()
+    signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print))
+    time.sleep(1.5)
+    stick_in_c()
+    """)
+    assert (status, stderr.count("Untracked")) == (-signal.SIGTERM, 1)
+
+
 def test_asyncio_keeps_its_signals(signalled):
     status, stdout, stderr = signalled("""
     import asyncio

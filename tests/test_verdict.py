@@ -64,7 +64,7 @@ def quoted(folder):
         ({"start": lambda epoch: 0 if epoch else 50}, "Warm-up is 50% of the run", "once"),
         ({"step": lambda i: 0.1 if i < 250 else 0.3}, "Steps slowed from 100 ms to 300 ms; at", "grows"),
         ({"step": lambda i: 0.1 + i / 1000}, "Steps slowed from 16", "grows"),
-        ({"loose": 0.15}, "Untracked is 60% of the run; without it the run would be 2.5x", "track()"),
+        ({"loose": 0.15}, "60% of the run is untracked; without it the run would be 2.5x", "track()"),
     ],
 )
 def test_one_cause(verdict, faults, statement, advice):

@@ -45,7 +45,7 @@ def one_thread():
         ("validation data", "Validation is"),
         ("warm-up", "Warm-up is"),
         ("slowdown", "Steps slowed"),
-        ("logging", "Untracked is"),
+        ("logging", "is untracked"),
     ],
 )
 def test_the_planted_cause_comes_first(cause, statement, tmp_path, one_thread):

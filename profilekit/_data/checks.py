@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def whole_number(name: str, number: Any, least: int = 0) -> int:

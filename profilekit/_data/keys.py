@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import weakref
-from typing import NamedTuple
+from collections import namedtuple
 
 
 class Stat(enum.Enum):
@@ -20,11 +20,12 @@ class Stat(enum.Enum):
     LOSS = "Loss"
 
 
-class Key(NamedTuple):
+class Key(namedtuple("Key", ["label", "origin"], defaults=[""])):
     """A key as snapshots hold it. `origin` is `module:Enum.MEMBER`, or empty for a string."""
 
+    __slots__ = ()
     label: str
-    origin: str = ""
+    origin: str
 
     @property
     def token(self) -> str:

@@ -72,15 +72,7 @@ class Estimator:
         if not len(self._timeline.bins):
             return None
         step, stride, fit = self._timeline.step, self._timeline.stride, self._fit()
-        histories, paused, pending = dict(self._histories), 0.0, 0.0
-        for pause in current:
-            history = self._history(pause.key)
-            if pause.recurs or history.apart:
-                seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
-                sighting = Sighting(step, stride, self._time, seconds)
-                histories[pause.key] = history.with_sighting(sighting, pause.recurs)
-                paused += pause.seconds
-                pending += seconds - pause.seconds
+        histories, paused, pending = self._with(current)
         closing = {key: history.cost.seconds for key, history in histories.items() if history.recurs}
         if step >= total:
             for pause in current:
@@ -92,8 +84,21 @@ class Estimator:
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
         return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 
-    def to_dict(self) -> dict[str, Any]:
-        return saved.encode(self._timeline, self._histories)
+    def _with(self, current: Sequence[Pause]) -> tuple[dict[str, History], float, float]:
+        """The histories with these pauses added; the seconds that they have taken, and have yet to."""
+        histories, paused, pending = dict(self._histories), 0.0, 0.0
+        for pause in current:
+            history = self._history(pause.key)
+            if pause.recurs or history.apart:
+                seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
+                sighting = Sighting(self._timeline.step, self._timeline.stride, self._time, seconds)
+                histories[pause.key] = history.with_sighting(sighting, pause.recurs)
+                paused += pause.seconds
+                pending += seconds - pause.seconds
+        return histories, paused, pending
+
+    def to_dict(self, current: Sequence[Pause] = ()) -> dict[str, Any]:
+        return saved.encode(self._timeline, self._with(current)[0])
 
     @classmethod
     def from_dict(cls, data: object, elapsed: float) -> Estimator:
@@ -101,7 +106,7 @@ class Estimator:
         estimator = cls(elapsed=elapsed)
         timeline, histories = estimator._timeline, estimator._histories = saved.decode(data)
         estimator._resumed = bool(len(timeline.bins))
-        # A state is saved among the pauses after a step, so it lacks them: presume those that were due.
+        # A state is saved among a step's pauses, and lacks the later ones: presume those that were due.
         for key, history in histories.items():
             schedule = by_steps(history, timeline.step)
             if history.turns and schedule and schedule.due < timeline.step + 1:

@@ -7,6 +7,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from .._data.ranks import merge
 from .._environment import text
@@ -22,25 +23,32 @@ _LONGEST_GAP = 30.0
 _PATIENCE = 3.0
 _PATIENCE_IN_FAILURE = 1.5
 
-# Every rank makes the same runs in the same order, so a run's number names it across the job.
-_runs_made: collections.Counter[int] = collections.Counter()
+# Ranks make the same runs in the same order, so a run's number names it in the store. Default runs
+# are counted apart, as one rank alone may well time something with a profiler of its own.
+_runs_made: collections.Counter[str] = collections.Counter()
 
 
 class Member:
     def __init__(self) -> None:
         self.identity = Identity()
-        self.job: str | None = None
         self._given_rank: int | None = None
-        self._shares = False
-        self._number: int | None = None
+        self._series: str | None = None
+        self._name: str | None = None
         self._group: Callable[[], object] | None = None
         self._exchange: Exchange | None = None
         self._gap, self._next_share = _FIRST_GAP, 0.0
 
-    def configure(self, rank: int | None, shares: bool) -> None:
+    @property
+    def job(self) -> str | None:
+        launched = self._given_rank is None or self._exchange is not None
+        return launch() if launched and self.identity.world_size > 1 else None
+
+    def configure(self, rank: int | None, is_default: bool, shows: bool) -> None:
         """A given rank takes the process out of its job, unless the process group agrees with it."""
-        self._given_rank, self._shares = rank, shares
-        self._group = self._exchange = self.job = None
+        self._given_rank = rank
+        # A library that times itself in silence has no business with the job's store.
+        self._series = "default" if is_default else "own" if shows else None
+        self._group = self._exchange = None
         self.identity = Identity() if rank is None else Identity(rank, rank + 1)
         self.look_around()
 
@@ -49,34 +57,30 @@ class Member:
         group = distributed()
         if group is None:
             if self._group is None and self._given_rank is None:
-                self._become(from_environment())
+                self.identity = from_environment()
         elif self._group is None or self._group() is not group.group.WORLD:
             identity = Identity(group.get_rank(), group.get_world_size())
             self._group = weakref.ref(group.group.WORLD)
             if self._given_rank in (None, identity.rank):
-                self._become(identity)
-                if self.job is not None:
-                    with contextlib.suppress(Exception):  # the getter is private
-                        store = group.distributed_c10d._get_default_store()
-                        self._exchange = Exchange(
-                            store, f"profilekit/{self.job}", identity, self._store_lives
-                        )
-                        self._next_share = 0.0
+                self.identity = identity
+                if identity.world_size > 1 and self._series:
+                    self._join(group, self._series)
 
-    def _become(self, identity: Identity) -> None:
-        self.identity = identity
-        if identity.world_size > 1 and self._shares:
-            if self._number is None:
-                _runs_made[identity.rank] += 1
-                self._number = _runs_made[identity.rank]
-            self.job = f"{launch()}#{self._number}"
+    def _join(self, group: Any, series: str) -> None:
+        if self._name is None:
+            _runs_made[series] += 1
+            self._name = f"profilekit/{launch()}/{series}{_runs_made[series]}"
+        with contextlib.suppress(Exception):  # the getter is private
+            store = group.distributed_c10d._get_default_store()
+            self._exchange = Exchange(store, self._name, self.identity, self._store_lives)
+            self._next_share = 0.0
 
     def _store_lives(self) -> bool:
         """torchrun's agent hosts the store; otherwise rank 0 does, for as long as it has a group."""
         return text("TORCHELASTIC_USE_AGENT_STORE") == "True" or distributed() is not None
 
     def keep_in_touch(self, take_snapshot: Callable[[], Snapshot]) -> None:
-        if self._group is None or self._group() is None:
+        if distributed():
             self.look_around()
         if self._exchange is not None and time.monotonic() >= self._next_share:
             self._next_share = time.monotonic() + self._gap

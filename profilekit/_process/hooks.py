@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
@@ -38,17 +39,14 @@ class Hooks:
     def _watch(self, stalls: Stalls | None) -> None:
         settings = self._run.settings
         watcher = self._watcher = Watcher()
-        if threading.current_thread() is threading.main_thread():
+        if os.name == "posix" and threading.current_thread() is threading.main_thread():
             self._signals = Signals(settings.signals, settings.dump_signal, watcher.wake, self._dump)
             if settings.dump_signal and settings.dump_signal not in self._signals.taken:
                 warn(f"dump_signal is off: {settings.dump_signal.name} has a handler already, or is ignored")
         signals = self._signals
-        if stalls or (signals and signals.taken):
-            watcher.start(
-                signals.receive if signals else int,
-                stalls.check if stalls else tuple,
-                stalls.interval if stalls else None,
-            )
+        checks = [*([signals.seal] if signals and signals.taken else []), *([stalls.check] if stalls else [])]
+        if checks:
+            watcher.start(signals.receive if signals else int, checks, stalls.interval if stalls else 1.0)
 
     def _dump(self, name: str, final: bool) -> None:
         self._run.totals(Ending(name, failed=final, final=final), wait=False)

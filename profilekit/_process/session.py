@@ -35,7 +35,7 @@ class Session:
     def current(self) -> Profiler:
         """The default profiler; the first call makes it."""
         with self._lock:
-            return self._profiler or self._begin(Settings({}), started=False)
+            return self._profiler or self._begin(Settings({}, for_start=True), started=False)
 
     def start(self, options: Mapping[str, Any]) -> Profiler:
         settings = Settings(options, for_start=True)
@@ -151,7 +151,9 @@ class Session:
         profiler = self._profiler
         if profiler is not None and profiler._run is not None and profiler._run.final is None:
             # The same object, since the program may hold it from `start()`.
-            self._feed_parent(profiler, Settings({"clock": profiler._run.settings.clock}), started=False)
+            self._feed_parent(
+                profiler, Settings({"clock": profiler._run.settings.clock}, for_start=True), started=False
+            )
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()

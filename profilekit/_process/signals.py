@@ -11,7 +11,7 @@ import contextlib
 import ctypes
 import os
 import signal
-import socket
+import struct
 import sys
 import threading
 import time
@@ -22,35 +22,21 @@ from types import FrameType
 _DEADLINE = 4.0
 # The main thread is held still this long; if the dump needs a lock that it has, it must go on.
 _HOLD = 0.3
-# A main thread that runs no Python for this long after a signal is stuck in C.
-_STUCK = 0.5
 # Set on the signal's number in a message from our handler, as against one from the interpreter.
 _CONFIRMED = 0x80
 
-_get_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-_set_action = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
-    ("PyOS_setsig", ctypes.pythonapi)
-)
-_call_on_main = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
-    ("Py_AddPendingCall", ctypes.pythonapi)
-)
-_CLEAR_SET = ctypes.cast(ctypes.pythonapi.PySet_Clear, ctypes.c_void_p)
-# The main thread empties this when it next runs Python. A global, as it must outlive that call.
-_ping: set[bool] = set()
+_libc = ctypes.CDLL(None if os.name == "posix" else "msvcrt")
+_FLAGS_OFFSET = {"linux": 136, "darwin": 12}.get(sys.platform, 8)  # in struct sigaction
 
 
 class Signals:
     """Takes the signals whose action is still the default. Make it on the main thread.
 
-    `dump(name, final)` is called on a thread of its own.
+    `wake` is the descriptor that the watcher reads. `dump(name, final)` gets a thread of its own.
     """
 
     def __init__(
-        self,
-        fatal: Iterable[int],
-        informative: int | None,
-        wake: socket.socket,
-        dump: Callable[[str, bool], object],
+        self, fatal: Iterable[int], informative: int | None, wake: int, dump: Callable[[str, bool], object]
     ) -> None:
         self._wake = wake
         self._dump = dump
@@ -59,21 +45,35 @@ class Signals:
         self._dying: int | None = None
         self._informative = informative
         self._answered = False
+        self._seals: dict[int, int] = {}
         # `getsignal` cannot see a handler that C code installed, such as JAX's for pre-emption.
         self.taken = [
             number
             for number in dict.fromkeys([*fatal, *([informative] if informative else [])])
-            if signal.getsignal(number) == signal.SIG_DFL and not _get_action(number)
+            if signal.getsignal(number) == signal.SIG_DFL and not _action(number)[0]
         ]
         self._has_wakeup = bool(self.taken) and self._take_wakeup()
         for number in self.taken:
             signal.signal(number, self._handler)
+        self.seal()
 
     def _take_wakeup(self) -> bool:
-        owner = signal.set_wakeup_fd(self._wake.fileno(), warn_on_full_buffer=False)
+        owner = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         if owner != -1:
             signal.set_wakeup_fd(owner)
         return owner == -1
+
+    def seal(self) -> None:
+        """Mark our handlers with a flag that any call of `signal.signal` clears.
+
+        By the time the watcher wakes, a program's own handler may have taken the signal and put
+        ours back; only an unbroken seal shows that the signal was for us. The watcher calls this
+        when all is quiet, since frameworks put ours back when they are done.
+        """
+        for number in self.taken:
+            if self._is_ours(number):
+                signal.siginterrupt(number, False)
+                self._seals[number] = _action(number)[1]
 
     def give_back(self) -> bool:
         """False off the main thread, where Python forbids it."""
@@ -85,7 +85,7 @@ class Signals:
         if self._has_wakeup:
             self._has_wakeup = False
             owner = signal.set_wakeup_fd(-1)
-            if owner != self._wake.fileno():
+            if owner != self._wake:
                 signal.set_wakeup_fd(owner)
         return True
 
@@ -115,7 +115,7 @@ class Signals:
         if fatal and self._dying is None:
             self._dying = number
         with contextlib.suppress(OSError):
-            self._wake.send(bytes([number | _CONFIRMED]))
+            os.write(self._wake, bytes([number | _CONFIRMED]))
         # Another handler may raise here: torch's does, when the same signal has killed its workers.
         with contextlib.suppress(BaseException):
             if fatal:
@@ -126,15 +126,15 @@ class Signals:
         number = message & ~_CONFIRMED
         if number not in self.taken:
             return
+        name, fatal = signal.Signals(number).name, self._is_fatal(number)
         if message & _CONFIRMED:
             answered, self._answered = self._answered, False
-            if answered and not self._is_fatal(number):
-                return  # the main thread has at last noticed the signal that we answered
-        elif self._is_ours(number) and self._main_is_stuck() and self._is_ours(number):
+            if answered and not fatal:
+                return  # the main thread has now noticed the signal that we answered
+        elif self._is_ours(number) and _action(number)[1] == self._seals[number]:
             self._answered = True
         else:
             return
-        name, fatal = signal.Signals(number).name, self._is_fatal(number)
         if fatal:
             self._dying = number
         try:
@@ -148,31 +148,14 @@ class Signals:
         if fatal:
             _die(number)
 
-    def _main_is_stuck(self) -> bool:
-        """If it is not, it runs the handlers itself, and ours says whether the signal was for us."""
-        _ping.add(True)
-        _call_on_main(_CLEAR_SET, _ping)
-        give_up = time.monotonic() + _STUCK
-        while _ping and self._dying is None:
-            if time.monotonic() > give_up:
-                return not _in_a_handler(sys._current_frames().get(threading.main_thread().ident or 0))
-            time.sleep(0.002)
-        return False
 
-
-def _in_a_handler(frame: FrameType | None) -> bool:
-    """A program's handler may put ours back and then take its time to save."""
-    while frame is not None and frame.f_back is not None:
-        # Only a signal handler is passed the frame below its own.
-        for local in list(frame.f_locals.values()):
-            if local is frame.f_back or (
-                type(local) is tuple and any(item is frame.f_back for item in local[:3])
-            ):
-                return True
-        frame = frame.f_back
-    return False
+def _action(number: int) -> tuple[int, int]:
+    """The address of the handler in C, which is 0 for the default action, and its flags."""
+    action = ctypes.create_string_buffer(256)
+    _libc.sigaction(int(number), None, action)
+    return struct.unpack_from("P", action)[0], struct.unpack_from("i", action, _FLAGS_OFFSET)[0]
 
 
 def _die(number: int) -> None:
-    _set_action(number, None)  # `signal.signal` refuses off the main thread
+    _libc.signal(int(number), None)  # `signal.signal` refuses off the main thread
     os.kill(os.getpid(), number)

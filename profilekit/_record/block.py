@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._data.keys import Key
 from . import context
 from .compilers import when_compiled
 from .nodes import DETOUR, NOWHERE, OFF, Lane
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any, TypeVar
+
     from .recorder import Recorder
 
-F = TypeVar("F")
+    F = TypeVar("F")
 
 
 class Port:

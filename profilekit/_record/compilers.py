@@ -11,11 +11,14 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, TypeVar
 
 from . import context
 
-F = TypeVar("F", bound=Callable[..., Any])
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
+
+    F = TypeVar("F", bound=Callable[..., Any])
 
 # Each code object, and whether the frames that it calls are ours too.
 _skipped: dict[CodeType, bool] = {}

@@ -7,11 +7,13 @@ import threading
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._data.keys import Key, Path
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .._data.tallies import Section
     from .block import Block
     from .failures import Failure
@@ -105,12 +107,11 @@ class Node:
             node = node.parent
 
 
-class Reentry(NamedTuple):
+class Reentry:
     """A key entered while it was open. With no node, it was entered while JAX was tracing."""
 
-    token: str
-    node: Node | None
-    start: float
+    def __init__(self, token: str, node: Node | None, start: float) -> None:
+        self.token, self.node, self.start = token, node, start
 
 
 class Lane:

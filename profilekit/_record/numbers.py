@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def take(what: str, value: Any) -> Any:
     """A float; or a copy on the device, for `resolve` to read later; or None if there is no number."""
     torch = sys.modules.get("torch")
+    if torch is not None and type(value) is torch.Tensor and value.is_cpu:
+        try:  # each question put to a tensor takes a microsecond, so the checks wait for a failure
+            return float(value.item())
+        except (RuntimeError, TypeError):
+            pass
     if torch is not None and isinstance(value, torch.Tensor):
         return _take_tensor(what, value, torch)
     if isinstance(value, (int, float)):
@@ -35,13 +43,13 @@ def _take_tensor(what: str, tensor: Any, torch: Any) -> Any:
         raise TypeError(f"{what} must be a real number, not {tensor.dtype}")
     try:
         if type(tensor) is torch.Tensor and tensor.is_cpu:
-            return float(tensor.item())
+            return None  # it has no one value, as under vmap
         if tensor.is_cuda and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return None
         # The copy lets go of the autograd graph and of any larger tensor that this is a view of,
         # and keeps the number if the program later changes the original in place.
         return tensor.detach().clone()
-    except RuntimeError:  # such as under vmap, where a tensor has no one value
+    except RuntimeError:
         return None
 
 

@@ -18,6 +18,8 @@ _ORDINARY_STREAK = 4
 # One that comes more often than this is too short to matter and too frequent to watch.
 _MAX_PER_SECOND = 50
 _MIN_SIGHTINGS = 32
+# With a section for each layer, watching them all would stall the first steps.
+_MAX_WATCHED = 24
 
 
 @dataclass(slots=True)
@@ -43,6 +45,10 @@ class Pauses:
         self._watches: dict[Node, _Watch] = {}
 
     def watch(self, node: Node) -> None:
+        if len(self._watches) >= _MAX_WATCHED:
+            known = (other for other in self._watches if other.key not in self.recurring and other.calls())
+            if shortest := min(known, key=Node.seconds, default=None):
+                self._release(shortest)
         self._watches[node] = _Watch(node.seconds())
         _arm(node)
 

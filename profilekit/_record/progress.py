@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .._data.keys import Key
-from .._eta import Estimator, Forecast
+from .._eta import Estimator, Forecast, Pause
 from .folding import LOCK, as_array
 from .nodes import Node
 from .pauses import Pauses
@@ -105,8 +105,12 @@ class Progress:
                 self.estimator.forget(self.pauses.released.pop())
             self._set_limit()
 
-    def forecast(self, top: Node, now: float, total: int) -> Forecast | None:
+    def current_pauses(self, top: Node, now: float) -> list[Pause]:
+        """Brings the estimator up to the last step, and gives the pauses since."""
         with LOCK:
             self.flush(top)
-            current = self.pauses.current(top, now, self.last_step_at)
-            return self.estimator.forecast(now - self.origin, total, current)
+            return self.pauses.current(top, now, self.last_step_at)
+
+    def forecast(self, top: Node, now: float, total: int) -> Forecast | None:
+        with LOCK:
+            return self.estimator.forecast(now - self.origin, total, self.current_pauses(top, now))

@@ -338,16 +338,13 @@ class Recorder:
         self.set_step_key(None)
         self.progress.by_hand = True
 
-    def record(self, key: Key, value: Any) -> None:
-        if context.tracing():
-            return
+    def record(self, key: Key, number: Any) -> None:
+        """`number` is from `numbers.take`."""
         self.lanes.home()
-        number = numbers.take(f"the value of {key.label}", value)
-        if number is not None:
-            key = self.values.admit(key)
-            self.values.add(key, number, shortcut=not self.probes)
-            if self.probes and type(number) is float:
-                self._tell("recorded", key, number)
+        key = self.values.admit(key)
+        self.values.add(key, number, shortcut=not self.probes)
+        if self.probes and type(number) is float:
+            self._tell("recorded", key, number)
 
     def count(self, name: str, amount: Any) -> None:
         if context.tracing():

@@ -6,20 +6,22 @@ import contextlib
 import enum
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, cast, overload
 
 from .._data.checks import whole_number
 from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
-from . import context
+from . import context, numbers
 from .block import Block, Port, WaitingDecorator
 from .compilers import when_compiled
 from .nodes import BATCH, DETOUR, MAX_REENTRIES, NOT_STARTED, OFF, SWITCHED_OFF
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any, SupportsFloat, TypeVar, overload
+
     from .recorder import Recorder
 
-F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, Any, Any] | property")
-I = TypeVar("I", bound=Iterable[Any])  # noqa: E741
+    F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, Any, Any] | property")
+    I = TypeVar("I", bound=Iterable[Any])  # noqa: E741
 
 
 def _untracked(self: object, key: object, wait: bool = False) -> object:
@@ -66,10 +68,13 @@ class Verbs(Port):
 
         return decorate(block, function, wait)
 
-    @overload
-    def track(self, key: KeyLike, *, wait: bool = False) -> Block: ...
-    @overload
-    def track(self, key: F, *, wait: bool = False) -> F: ...
+    if TYPE_CHECKING:
+
+        @overload
+        def track(self, key: KeyLike, *, wait: bool = False) -> Block: ...
+        @overload
+        def track(self, key: F, *, wait: bool = False) -> F: ...
+
     @when_compiled(_untracked)
     def track(self, key: Any, wait: bool = False) -> Any:
         """Time a `with` block, or each call of what it decorates. Bare `@track` uses the name.
@@ -98,7 +103,7 @@ class Verbs(Port):
         if not isinstance(iterable, Iterable) and not hasattr(iterable, "__getitem__"):
             raise TypeError(f"iterate needs an iterable, not {type(iterable).__name__}")
         proxy = TrackedIterator if isinstance(iterable, Iterator) else TrackedIterable
-        return cast(I, proxy(iterable, block))
+        return proxy(iterable, block)  # type: ignore[return-value]
 
     @when_compiled()
     def tic(self, key: KeyLike) -> None:
@@ -146,23 +151,15 @@ class Verbs(Port):
         A tensor's autograd graph is let go, and a number on a device is read later, in a batch.
         """
         block = self._block(key)
-        try:
-            lane = self._local.lane
-            recorder = lane.recorder
-            fresh = recorder.values.shortcuts[block.token]
-        except (AttributeError, KeyError):
-            fresh = None
-        if (
-            fresh is not None
-            and type(value) is float
-            and len(fresh) < BATCH
-            and not (context.unusual and context.tracing())
-        ):
-            fresh.append(value)
-        elif self._local is not SWITCHED_OFF and (recorder := self._recorder()):
-            recorder.record(block.key, value)
-        else:
+        recorder = self._connected or self._recorder()
+        if recorder is None or (context.unusual and context.tracing()):
             return
+        number = value if type(value) is float else numbers.take(block.key.label, value)
+        fresh = recorder.values.shortcuts.get(block.token)
+        if fresh is not None and type(number) is float and len(fresh) < BATCH:
+            fresh.append(number)
+        elif number is not None:
+            recorder.record(block.key, number)
         now = recorder.clock()
         if now >= recorder.due:
             recorder.attend(now, False)

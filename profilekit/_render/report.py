@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tabulate import tabulate
 
 from .._data.figures import Figures
+from .config import config_entries
 from .grid import Table
 from .line import progress_line
 from .ranks import rank_lines, rank_table
@@ -78,15 +79,7 @@ def marked_up(table: Table, form: str, indent: str, escape: Callable[[str], str]
 
 def settings_of(figures: Figures) -> dict[str, str]:
     """The config as text, under dotted names."""
-    return dict(_flattened(figures.config, ""))
-
-
-def _flattened(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield (
-                f"{prefix}{name}",
-                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-            )
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in config_entries(figures.config)
+    }

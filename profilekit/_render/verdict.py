@@ -44,7 +44,7 @@ _WORDS = {
         "Look for something that grows each step, a memory leak, or throttling.",
     ),
     Cause.UNTRACKED: (
-        "Untracked is {share} of the run",
+        "{share} of the run is untracked",
         "without it the run would be",
         "Put more of the loop in track() to see what it is, such as logging or .item().",
     ),
