@@ -60,9 +60,8 @@ class Turns:
         extra = extra[len(extra) // 50 : -len(extra) // 50]
         step, mean = statistics.median(self.times[False]), statistics.mean(extra)
         error = 2 * statistics.stdev(extra) / len(extra) ** 0.5
-        print(
-            f"{name}: {step * 1e3:.1f} ms a step, {mean * 1e6:+.0f} us, {mean / step:+.2%} ± {error / step:.2%}"
-        )
+        share = f"{mean / step:+.2%} ± {error / step:.2%}"
+        print(f"{name}: {step * 1e3:.1f} ms a step, {mean * 1e6:+.0f} us, {share}")
 
 
 def plain_step():

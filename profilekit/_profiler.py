@@ -74,7 +74,9 @@ class Profiler(Verbs):
         return self._finish_after(sys.exc_info()[1], "finished")
 
     def _finish_after(self, error: BaseException | None, otherwise: str) -> Snapshot:
-        return self._finish(self._run.ending_for(error, otherwise) if self._run else Ending(otherwise))
+        return self._finish(
+            self._run.recorder.ending_for(error, otherwise) if self._run else Ending(otherwise)
+        )
 
     def _finish(self, ending: Ending) -> Snapshot:
         # A device that has failed or hung must not hold up the news of it.

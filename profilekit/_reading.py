@@ -20,6 +20,7 @@ def read(
     recorder: Recorder, total_steps: int | None, limit: float | None, children: Iterable[Figures], wait: bool
 ) -> dict[str, Any]:
     """Fields of `Figures`. `limit` is a reading of the clock; `wait` allows waiting for a device."""
+    recorder.mend()
     values, units = dict(recorder.values.read(wait).items()), recorder.units.read(wait)
     progress, top = recorder.progress, recorder.foreground.top
     with LOCK:

@@ -66,6 +66,7 @@ class State(NamedTuple):
                 recorder.count_by_hand()
             progress.origin = now - saved.elapsed
             progress.begin(saved.step, saved.elapsed, self.estimator)
+        run.reset_children()
         run.start_step, run.history = saved.start_step, History(saved.history)
         if run.settings.total_steps is None:
             run.total_steps = saved.total_steps

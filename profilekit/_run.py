@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ._data.figures import Ending, Figures, Place
+from ._data.figures import Ending, Figures
 from ._data.intervals import between
 from ._data.maps import FrozenMap
 from ._job.member import Member
@@ -47,7 +47,8 @@ class Run:
         self._started_at = time.time()
         # What child processes have recorded, and a call for the first step: both set from above.
         self.children: Callable[[], Iterable[Figures]] = tuple
-        self.chores: list[Callable[[], object]] = [self._hardware.look_for_cuda, self._keep_in_touch]
+        self.reset_children: Callable[[], object] = tuple
+        self.chores: list[Callable[[], object]] = [self._keep_in_touch]
         self.on_step: Callable[[], object] | None = None
         self._pid = os.getpid()
         self._delivery = threading.RLock()
@@ -148,6 +149,8 @@ class Run:
             if ending.final:
                 self.final = snapshot
             if os.getpid() == self._pid:
+                if not ending.failed:
+                    self._percent.reach(snapshot.step)
                 self._deliver(snapshot)
                 if ending.final:
                     self.release()
@@ -160,31 +163,23 @@ class Run:
         rank = self._member.identity.rank
         self.outputs.notice(f"rank {rank}: {message}" if rank else message)
 
-    def ending_for(self, error: BaseException | None, otherwise: str) -> Ending:
-        """How the run ends if this exception, or none, is what ends it."""
-        failures = [lane.failure for lane in list(self.recorder.lanes.all) if lane.failure]
-        place: Place | None = next((failure.place for failure in failures if failure.explains(error)), None)
-        if error is None or isinstance(error, (SystemExit, GeneratorExit)):
-            # Nothing tells an exit hook of `sys.exit`, but a section may have seen it pass.
-            exits = (failure.place for failure in failures if failure.kind is SystemExit)
-            return Ending(otherwise, place or next(exits, None))
-        reason = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
-        return Ending(reason, place, failed=True)
-
     def _attend(self, now: float, stepped: bool) -> None:
+        progress = self.recorder.progress
         if stepped and (on_step := self.on_step):
             self.on_step = None
             on_step()
         if self.final is not None or os.getpid() != self._pid:  # a forked copy must keep quiet
             self.recorder.wake_at(math.inf)
-            self.recorder.progress.attend_at(math.inf)
-        # Never wait for another thread's report, nor start one from inside an output.
-        elif self._delivery.acquire(blocking=False):
+            progress.attend_at(math.inf)
+        # Only a step that is due waits for another thread's report. None starts from inside an output.
+        elif self._delivery.acquire(
+            timeout=_PATIENCE if stepped and progress.step >= progress.due_step else 0
+        ):
             try:
                 if not self._delivering and self.final is None:
                     self._delivering = True
                     try:
-                        self._do_what_is_due(now - self.recorder.progress.origin, stepped)
+                        self._do_what_is_due(now - progress.origin, stepped)
                     finally:
                         self._delivering = False
             finally:
@@ -196,6 +191,7 @@ class Run:
         if elapsed >= self._next_beat:
             slowest = self.outputs.refresh_seconds or _SLOWEST_BEAT
             self._next_beat = elapsed + min(slowest, max(_FASTEST_BEAT, elapsed / 100))
+        self._hardware.look_for_cuda()
         if elapsed >= self._next_chores or (stepped and self.history.wants_every_step):
             self._next_chores = elapsed + _CHORE_SECONDS
             for chore in self.chores:

@@ -158,6 +158,54 @@ def test_workers_that_outlive_a_run_feed_the_next_afresh(run):
     assert (result.stdout, result.stderr) == ("3\n5\n", "")
 
 
+def test_a_rollback_counts_no_worker_twice(run):
+    result = run(
+        """
+    with context.Pool(1) as pool:
+        pool.map(item, range(4))
+        for _ in range(3):
+            profilekit.load_state_dict(profilekit.state_dict())
+        pool.map(item, range(1))
+    print(profilekit.snapshot()["item"].count)
+    """,
+        "fork",
+    )
+    assert result.stdout == "5\n"
+
+
+def test_a_forked_child_is_not_charged_for_waiting_before_its_run(run):
+    result = run(
+        """
+    now = [0.0]
+    profilekit.start(clock=lambda: now[0], outputs=[])
+
+    def trial():
+        now[0] += 100
+        with profilekit.start(clock=lambda: now[0], outputs=[]) as profiler:
+            now[0] += 1
+        print(profiler.snapshot().elapsed)
+
+    context.Process(target=trial).start()
+    """,
+        "fork",
+    )
+    assert result.stdout == "1.0\n"
+
+
+def test_a_disabled_parent_has_disabled_workers(run):
+    result = run(
+        """
+    if __name__ == "__main__":
+        profilekit.start(enabled=False)
+        with context.Pool(1) as pool:
+            pool.map(item, range(4))
+        print(left_behind())
+    """,
+        "spawn",
+    )
+    assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
 def test_a_bare_fork_neither_reports_nor_touches_the_parents_files(run, tmp_path):
     result = run(
         """

@@ -136,6 +136,7 @@ def test_a_decorated_class_can_be_made_checked_and_subclassed(make):
     @profiler.track("build")
     class Model:
         def __init__(self, width):
+            super(Model, self).__init__()  # noqa: UP008
             self.width = width
 
     class Wider(Model):
@@ -143,7 +144,18 @@ def test_a_decorated_class_can_be_made_checked_and_subclassed(make):
 
     assert isinstance(Model(3), Model)
     assert (Wider(4).width, issubclass(Wider, Model)) == (4, True)
-    assert profiler.snapshot()["build"].count == 1
+    assert profiler.snapshot()["build"].count == 2
+
+
+def test_a_tracked_module_stays_tracked_when_moved(make):
+    torch = pytest.importorskip("torch")
+    profiler = make()
+    model = profiler.track("model")(torch.nn.Linear(2, 1)).to("cpu").eval()
+    assert (model(torch.ones(2)).shape, model.training, profiler.snapshot()["model"].count) == (
+        (1,),
+        False,
+        1,
+    )
 
 
 def test_a_coroutine_is_timed_across_awaits_and_can_be_cancelled(make, clock):

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 from pytest import approx
 
@@ -53,6 +55,7 @@ def test_an_iterator_stays_one_and_needs_no_length(make):
     profiler = make()
     stream = profiler.iterate(x for x in range(3))
     assert (next(stream), list(stream), list(stream)) == (0, [1, 2], [])
+    assert not hasattr(stream, "__len__")
     with pytest.raises(TypeError):
         len(stream)
     snapshot = profiler.snapshot()
@@ -78,6 +81,13 @@ def test_fetches_nest_under_the_section_that_is_open(make, clock):
     snapshot = profiler.snapshot()
     assert (snapshot[Stat.EVAL, Stat.DATA_LOAD].count, snapshot.evaluation) == (10, None)
     assert Stat.DATA_LOAD not in snapshot
+
+
+def test_it_stays_timed_inside_a_with_block(make):
+    profiler = make()
+    with profiler.iterate(io.StringIO("a\nb\n")) as lines:
+        assert list(lines) == ["a\n", "b\n"]
+    assert profiler.snapshot()[Stat.DATA_LOAD].count == 2
 
 
 def test_what_is_not_iterable_is_refused_at_once(make):

@@ -55,6 +55,17 @@ def test_a_first_validation_just_before_the_save_is_remembered(make, clock):
     assert second.snapshot().eta == approx(890 + 8 * 20, rel=0.02)
 
 
+def test_a_second_pause_of_any_key_just_before_the_save_is_remembered(make, clock):
+    first, second = make(total_steps=1000), make()
+    for _ in range(2):
+        train(first, clock, 100)
+        with first.track("render"):
+            clock.advance(20)
+    second.load_state_dict(first.state_dict())
+    train(second, clock, 50)
+    assert second.snapshot().eta == approx(750 + 7 * 20, rel=0.02)
+
+
 def test_loading_replaces_so_a_rollback_counts_nothing_twice(make, clock, state):
     profiler = make()
     for _ in range(2):

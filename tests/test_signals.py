@@ -68,6 +68,47 @@ def test_ctrl_c_keeps_its_traceback_and_status(signalled):
     assert totals.splitlines()[0].endswith("into save")
 
 
+@pytest.mark.parametrize("form", ["block", "decorator"])
+def test_a_ctrl_c_that_lands_on_the_closing_leaves_nothing_open(signalled, form):
+    """No signal is noticed between the end of an operator and the call of `__exit__`."""
+    status, stdout, _ = signalled(
+        f"""
+    class Slow:
+        __neg__ = staticmethod(ctypes.CDLL(None).pause)  # until a signal comes
+    slow = Slow()
+
+    def block():
+        with track(Stat.TRAIN_STEP):
+            -slow
+    decorator = track(Stat.TRAIN_STEP)(lambda: -slow)
+
+    train()
+    try:
+        threading.Timer(0.2, ready).start()
+        {form}()
+    except KeyboardInterrupt:
+        with track(Stat.CHECKPOINT):
+            pass
+    train()
+    s = profilekit.finish()
+    print(s.step, s[Stat.TRAIN_STEP].errors, s[Stat.CHECKPOINT].count, s.place)
+    """,
+        signal.SIGINT,
+    )
+    assert (status, stdout) == (0, "100 1 1 None\n")
+
+
+def test_a_handler_saved_before_start_and_put_back_after_it_still_gives_totals(signalled):
+    status, _, stderr = signalled("""
+    train()
+    previous = signal.signal(signal.SIGTERM, print)
+    profilekit.start()
+    signal.signal(signal.SIGTERM, previous)
+    wait()
+    """)
+    assert (status, stderr.count("Untracked")) == (-signal.SIGTERM, 1)
+
+
 OWN_HANDLER = """
     stop = []
     def handler(number, frame):

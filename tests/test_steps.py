@@ -39,9 +39,17 @@ def test_the_first_step_call_replaces_the_count(make, clock):
 
 def test_a_step_inside_a_step_is_one_step(make):
     profiler = make()
-    with profiler.track(Stat.TRAIN_STEP), profiler.track(Stat.TRAIN_STEP):
+    block = profiler.track(Stat.TRAIN_STEP)
+    with block, block, block:
         pass
     assert profiler.snapshot().step == 1
+
+
+def test_a_step_that_was_never_closed_holds_up_no_later_ones(make, clock):
+    profiler = make(total_steps=100)
+    profiler.tic(Stat.TRAIN_STEP)
+    train(profiler, clock, 20)
+    assert (profiler.snapshot().step, profiler.snapshot().eta) == (20, approx(80, rel=0.02))
 
 
 def test_steps_come_from_any_key_and_in_any_unit(make, clock):

@@ -1,5 +1,6 @@
 """Real training with one cause planted, so large that a busy machine cannot hide it."""
 
+import re
 import time
 
 import pytest
@@ -45,7 +46,7 @@ def one_thread():
         ("validation data", "Validation is"),
         ("warm-up", "Warm-up is"),
         ("slowdown", "Steps slowed"),
-        ("logging", "is untracked"),
+        ("logging", r"\d+% of the run is untracked"),
     ],
 )
 def test_the_planted_cause_comes_first(cause, statement, tmp_path, one_thread):
@@ -77,4 +78,4 @@ def test_the_planted_cause_comes_first(cause, statement, tmp_path, one_thread):
             with profiler.track(Stat.CHECKPOINT):
                 torch.save(model.state_dict(), tmp_path / "model.pt")
                 time.sleep(planted("checkpoint", 1.2))
-    assert quoted(tmp_path)[0].startswith(statement)
+    assert re.match(statement, quoted(tmp_path)[0])

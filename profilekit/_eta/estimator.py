@@ -89,10 +89,10 @@ class Estimator:
         histories, paused, pending = dict(self._histories), 0.0, 0.0
         for pause in current:
             history = self._history(pause.key)
-            if pause.recurs or history.apart:
-                seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
-                sighting = Sighting(self._timeline.step, self._timeline.stride, self._time, seconds)
-                histories[pause.key] = history.with_sighting(sighting, pause.recurs)
+            seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
+            sighting = Sighting(self._timeline.step, self._timeline.stride, self._time, seconds)
+            histories[pause.key] = history.with_sighting(sighting, pause.recurs)
+            if histories[pause.key].apart:
                 paused += pause.seconds
                 pending += seconds - pause.seconds
         return histories, paused, pending

@@ -40,8 +40,8 @@ class Children:
             self.poll()
             return [self._ended, *filter(None, map(_read, self._open))]
 
-    def close(self) -> None:
-        """Workers that outlive the run will start new files for the next one."""
+    def reset(self) -> None:
+        """Drop what has been recorded. Workers that are still alive start new files."""
         with LOCK:
             self.poll()
             for descriptor in list(self._open):
@@ -49,9 +49,13 @@ class Children:
                     if os.fstat(descriptor).st_size:
                         os.pwrite(descriptor, mirror.SET, 8 * mirror.CLOSED)
             self.forget()
-            if not family.is_child():
-                with contextlib.suppress(OSError):
-                    os.rmdir(self._folder)
+            self._ended = Figures()
+
+    def close(self) -> None:
+        self.reset()
+        if not family.is_child():
+            with contextlib.suppress(OSError):
+                os.rmdir(self._folder)
 
     def forget(self) -> None:
         while self._open:

@@ -43,6 +43,16 @@ def is_child() -> bool:
     return is_importing_main() or parent_pid() is not None
 
 
+def tell_children(enabled: bool) -> None:
+    """Through the private settings that multiprocessing hands down, under every start method."""
+    settings = getattr(multiprocessing.current_process(), "_config", {})
+    settings["profilekit_enabled"] = enabled
+
+
+def parent_is_enabled() -> bool:
+    return bool(getattr(multiprocessing.current_process(), "_config", {}).get("profilekit_enabled", True))
+
+
 def folder() -> str:
     """Every member of the family can work this name out, and nobody else can guess it.
 

@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 
-from .._data.figures import Ending
 from .._notices import describe, warn
+from .._record.failures import Unseen
 from .._run import Run
 from . import family
 from .signals import Signals
@@ -19,8 +20,13 @@ from .watcher import Watcher
 
 class Hooks:
     def __init__(
-        self, run: Run, finish: Callable[[BaseException | None], object], watch_stalls: bool
+        self,
+        run: Run,
+        finish: Callable[[BaseException | None], object],
+        dump: Callable[[str, bool], object],
+        watch_stalls: bool,
     ) -> None:
+        self._dump = dump
         self._run = run
         self._cancel_exit = family.at_exit(lambda: finish(_uncaught_exception()), priority=1000)
         self._signals: Signals | None = None
@@ -41,15 +47,15 @@ class Hooks:
         watcher = self._watcher = Watcher()
         if os.name == "posix" and threading.current_thread() is threading.main_thread():
             self._signals = Signals(settings.signals, settings.dump_signal, watcher.wake, self._dump)
-            if settings.dump_signal and settings.dump_signal not in self._signals.taken:
+            if settings.dump_signal and settings.dump_signal not in self._signals.taken():
                 warn(f"dump_signal is off: {settings.dump_signal.name} has a handler already, or is ignored")
         signals = self._signals
-        checks = [*([signals.seal] if signals and signals.taken else []), *([stalls.check] if stalls else [])]
+        checks = [
+            *([signals.seal] if signals and signals.wanted else []),
+            *([stalls.check] if stalls else []),
+        ]
         if checks:
             watcher.start(signals.receive if signals else int, checks, stalls.interval if stalls else 1.0)
-
-    def _dump(self, name: str, final: bool) -> None:
-        self._run.totals(Ending(name, failed=final, final=final), wait=False)
 
     def remove(self) -> None:
         self._cancel_exit()
@@ -62,7 +68,6 @@ class Hooks:
             signals.die_if_doomed()
             if not given_back:
                 return  # the handlers stay, so the watcher must: it keeps a stuck process mortal
-            signals.mute()
         if self._watcher is not None:
             self._watcher.stop()
 
@@ -72,7 +77,7 @@ class Hooks:
     def before_fork(self) -> None:
         if self._signals is not None:
             self._mask_before_fork[threading.get_ident()] = signal.pthread_sigmask(
-                signal.SIG_BLOCK, self._signals.taken
+                signal.SIG_BLOCK, self._signals.taken()
             )
 
     def after_fork(self, in_child: bool) -> None:
@@ -91,6 +96,9 @@ def _uncaught_exception() -> BaseException | None:
     """The interpreter notes it before the exit hooks run, so no excepthook is needed."""
     if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
         return error
+    for frame, _ in traceback.walk_stack(sys._getframe()):  # or in later Pythons after handling it
+        if frame.f_code.co_name == "_bootstrap" and frame.f_locals.get("exitcode") == 1:
+            return Unseen()
     error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # Prompts, notebooks and test runners note there the exceptions that they outlive.
     reached_top = trace is not None and trace.tb_frame.f_back is None

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._data.figures import Ending
 from .._options import Settings
 from .._profiler import Profiler
 from .._record.recorder import Recorder
@@ -35,7 +36,9 @@ class Session:
     def current(self) -> Profiler:
         """The default profiler; the first call makes it."""
         with self._lock:
-            return self._profiler or self._begin(Settings({}, for_start=True), started=False)
+            return self._profiler or self._begin(
+                Settings({"enabled": family.parent_is_enabled()}, for_start=True), started=False
+            )
 
     def start(self, options: Mapping[str, Any]) -> Profiler:
         settings = Settings(options, for_start=True)
@@ -61,6 +64,7 @@ class Session:
         self._release()
         if self._profiler is not None:
             self._profiler._apply(Settings({"enabled": False}))
+        family.tell_children(enabled=True)
         _sessions.discard(self)
 
     def _begin(self, settings: Settings, started: bool) -> Profiler:
@@ -73,8 +77,11 @@ class Session:
         return profiler
 
     def _own(self, profiler: Profiler, settings: Settings, started: bool) -> None:
+        if self._mirror is not None and profiler._connected is not None:
+            profiler._connected.lanes.home()  # this is the first use, if there has been none
         self._unhook()
         profiler._apply(settings)
+        family.tell_children(enabled=settings.enabled)
         self._started = started
         run = profiler._run
         self._connect(run.recorder if run else None)
@@ -85,7 +92,12 @@ class Session:
         profiler._after_finish = self._release
         if self._children is None and os.name == "posix":
             self._listen_to_children(run)
-        self._hooks = Hooks(run, lambda error: profiler._finish_after(error, "exit"), watch_stalls=started)
+        self._hooks = Hooks(run, lambda error: profiler._finish_after(error, "exit"), self._dump, started)
+
+    def _dump(self, signal_name: str, final: bool) -> None:
+        run = self._profiler._run if self._profiler else None
+        if run is not None:
+            run.totals(Ending(signal_name, failed=final, final=final), wait=False)
 
     def _listen_to_children(self, run: Run) -> None:
         if self._cleans_up:  # what workers wrote between two runs belongs to neither
@@ -96,7 +108,7 @@ class Session:
                 children.remove_stale_folders()
                 family.at_exit(children.remove_folder, priority=-2)
         self._children = children.Children()
-        run.children = self._children.read
+        run.children, run.reset_children = self._children.read, self._children.reset
         run.chores.append(self._children.poll)
 
     def _feed_parent(self, profiler: Profiler, own_settings: Settings, started: bool) -> None:
@@ -104,7 +116,7 @@ class Session:
         profiler._apply(own_settings.for_feeding(), afresh=True)
         run = profiler._run
         assert run is not None
-        self._started = False
+        self._started, run.recorder.begins_at_first_use = False, True
         if os.name == "posix":
             self._mirror = Mirror()
             run.recorder.add_probe(self._mirror)

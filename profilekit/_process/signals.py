@@ -38,24 +38,28 @@ class Signals:
     def __init__(
         self, fatal: Iterable[int], informative: int | None, wake: int, dump: Callable[[str, bool], object]
     ) -> None:
+        global _active
         self._wake = wake
         self._dump = dump
         self._pid = os.getpid()
-        self._handler = self._handle
         self._dying: int | None = None
         self._informative = informative
         self._answered = False
         self._seals: dict[int, int] = {}
-        # `getsignal` cannot see a handler that C code installed, such as JAX's for pre-emption.
-        self.taken = [
-            number
-            for number in dict.fromkeys([*fatal, *([informative] if informative else [])])
-            if signal.getsignal(number) == signal.SIG_DFL and not _action(number)[0]
-        ]
-        self._has_wakeup = bool(self.taken) and self._take_wakeup()
-        for number in self.taken:
-            signal.signal(number, self._handler)
+        # One that has another handler now may yet get ours back, from a program that saved it.
+        self.wanted = list(dict.fromkeys([*fatal, *([informative] if informative else [])]))
+        if _active is not None:  # its run was finished from another thread
+            _active.give_back()
+        _active = self
+        self._has_wakeup = bool(self.wanted) and self._take_wakeup()
+        for number in self.wanted:
+            # `getsignal` cannot see a handler that C code installed, such as JAX's for pre-emption.
+            if signal.getsignal(number) == signal.SIG_DFL and not _action(number)[0]:
+                signal.signal(number, _handler)
         self.seal()
+
+    def taken(self) -> list[int]:
+        return [number for number in self.wanted if signal.getsignal(number) is _handler]
 
     def _take_wakeup(self) -> bool:
         owner = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
@@ -70,18 +74,18 @@ class Signals:
         ours back; only an unbroken seal shows that the signal was for us. The watcher calls this
         when all is quiet, since frameworks put ours back when they are done.
         """
-        for number in self.taken:
-            if self._is_ours(number):
-                signal.siginterrupt(number, False)
-                self._seals[number] = _action(number)[1]
+        for number in self.taken():
+            signal.siginterrupt(number, False)
+            self._seals[number] = _action(number)[1]
 
     def give_back(self) -> bool:
         """False off the main thread, where Python forbids it."""
+        global _active
         if threading.current_thread() is not threading.main_thread():
             return False
-        for number in self.taken:
-            if self._is_ours(number):
-                signal.signal(number, signal.SIG_DFL)
+        for number in self.taken():
+            signal.signal(number, signal.SIG_DFL)
+        _active, self.wanted = None, []
         if self._has_wakeup:
             self._has_wakeup = False
             owner = signal.set_wakeup_fd(-1)
@@ -89,28 +93,17 @@ class Signals:
                 signal.set_wakeup_fd(owner)
         return True
 
-    def mute(self) -> None:
-        """There is no run any more. A program that has saved our handler may still put it back."""
-        self._pid = 0
-
     def die_if_doomed(self) -> None:
         """For the main thread as the run ends: its exit must not overtake a signal's."""
         if self._dying is not None and self._pid == os.getpid():
             _die(self._dying)
 
-    def _is_ours(self, number: int) -> bool:
-        return signal.getsignal(number) is self._handler
-
     def _is_fatal(self, number: int) -> bool:
         # The first process of a container is not killed by a signal that has no handler.
         return number != self._informative and os.getpid() != 1
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        if not self._is_ours(number):
-            return  # a later handler is calling the one before it, which without us is none
-        if self._pid != os.getpid():
-            _die(number)
-            return
+    def handle(self, number: int) -> None:
+        """On the main thread."""
         fatal = self._is_fatal(number)
         if fatal and self._dying is None:
             self._dying = number
@@ -124,14 +117,14 @@ class Signals:
     def receive(self, message: int) -> None:
         """On the watcher thread, for each byte that comes through `wake`."""
         number = message & ~_CONFIRMED
-        if number not in self.taken:
+        if number not in self.wanted and number != self._dying:
             return
         name, fatal = signal.Signals(number).name, self._is_fatal(number)
         if message & _CONFIRMED:
             answered, self._answered = self._answered, False
             if answered and not fatal:
                 return  # the main thread has now noticed the signal that we answered
-        elif self._is_ours(number) and _action(number)[1] == self._seals[number]:
+        elif number in self.taken() and _action(number)[1] == self._seals.get(number):
             self._answered = True
         else:
             return
@@ -147,6 +140,19 @@ class Signals:
             time.sleep(_DEADLINE if fatal else 0)
         if fatal:
             _die(number)
+
+
+# There is one handler for all runs, as a program may save it during one and put it back in another.
+_active: Signals | None = None
+
+
+def _handler(number: int, frame: FrameType | None) -> None:
+    if signal.getsignal(number) is not _handler:
+        return  # a later handler is calling the one before it, which without us is none
+    if _active is not None and _active._pid == os.getpid() and number in _active.wanted:
+        _active.handle(number)
+    else:
+        _die(number)
 
 
 def _action(number: int) -> tuple[int, int]:

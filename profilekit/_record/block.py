@@ -109,6 +109,12 @@ class Block:
             ):
                 recorder.attend_node(lane, node, end)
 
+    @when_compiled()
+    def mend(self) -> None:
+        """For a caller that sees `__exit__` raise."""
+        if recorder := self.port._recorder():
+            recorder.mend(at_once=True)
+
     def own_lane(self) -> Lane:
         """The lane in which the caller has it open, as far as the fast path can tell."""
         return getattr(self.port._local, "lane", DETOUR) if self.lane is DETOUR else self.lane

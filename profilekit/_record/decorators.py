@@ -12,6 +12,7 @@ from typing import Any
 from . import compilers
 from .accelerators import wait_for
 from .block import Block
+from .proxies import TrackedCallable, is_known_by_name
 from .wrappers import Function, call_wrapper
 
 
@@ -30,7 +31,10 @@ def decorate(block: Block, target: Any, wait: bool) -> Any:
         return functools.wraps(target)(timed(block, target, wait))
     if not callable(target):
         raise TypeError(f"track can decorate only what can be called, not {type(target).__name__}")
-    from .proxies import TrackedCallable
+    if inspect.isclass(target) and inspect.isfunction(target.__init__) and not is_known_by_name(target):
+        # Under a decorator the name must stay the class's own, for `super` and for pickle.
+        target.__init__ = decorate(block, target.__init__, wait)  # type: ignore[method-assign]
+        return target
 
     return TrackedCallable(target, block, timed, wait)
 

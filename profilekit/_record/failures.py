@@ -5,9 +5,13 @@ from __future__ import annotations
 from types import TracebackType
 from typing import NamedTuple
 
-from .._data.figures import Place
+from .._data.figures import Ending, Place
 
 _MAX_CAUSES = 10
+
+
+class Unseen(Exception):
+    """Stands for an exception that has ended the process, and is no longer to be had."""
 
 
 class Failure(NamedTuple):
@@ -37,3 +41,20 @@ class Failure(NamedTuple):
 def _fingerprint(error: BaseException, entry: TracebackType | None) -> tuple[object, ...]:
     # An address alone would not do: the next exception often reuses it.
     return (id(error), id(entry), entry.tb_frame.f_code, entry.tb_lasti) if entry else ()
+
+
+def ending_for(failures: list[Failure], step: int, error: BaseException | None, otherwise: str) -> Ending:
+    """How a run ends if this exception, or none, is what ends it."""
+    place = next((failure.place for failure in failures if failure.explains(error)), None)
+    if isinstance(error, Unseen):
+        latest = next((failure for failure in failures if failure.step == step), None)
+        return Ending(_reason(latest.kind), latest.place, True) if latest else Ending("an error", failed=True)
+    if error is None or isinstance(error, (SystemExit, GeneratorExit)):
+        # Nothing tells an exit hook of `sys.exit`, but a section may have seen it pass.
+        exits = (failure.place for failure in failures if failure.kind is SystemExit)
+        return Ending(otherwise, place or next(exits, None))
+    return Ending(_reason(type(error)), place, failed=True)
+
+
+def _reason(kind: type[BaseException]) -> str:
+    return "Ctrl-C" if issubclass(kind, KeyboardInterrupt) else kind.__name__

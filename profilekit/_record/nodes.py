@@ -35,6 +35,7 @@ class Node:
     __slots__ = (
         "attachment",
         "children",
+        "encloses_step",
         "exit_token",
         "extras",
         "key",
@@ -67,6 +68,8 @@ class Node:
         self.start = 0.0
         # Seconds of the open call that are already inside a section that closed out of order.
         self.overlap = 0.0
+        # Whether a re-entry of the open call has counted as a step.
+        self.encloses_step = False
         # A probe's own note on the open call.
         self.attachment: Any = None
         # Closing calls the recorder once `samples` is this long; 0 while watched as a pause.
@@ -112,6 +115,7 @@ class Reentry:
 
     def __init__(self, token: str, node: Node | None, start: float) -> None:
         self.token, self.node, self.start = token, node, start
+        self.encloses_step = False
 
 
 class Lane:

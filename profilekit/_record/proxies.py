@@ -13,6 +13,13 @@ from .._data.keys import EVAL
 from . import compilers
 from .block import Block
 
+# `model = track(key)(model).to(device)` must not lose the timing.
+_RETURN_THE_MODULE = {"to", "cuda", "cpu", "half", "float", "bfloat16", "train", "eval", "requires_grad_"}
+
+
+class _NoLength(TypeError, AttributeError):
+    """What `len` and `hasattr` each expect."""
+
 
 class _Proxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """wrapt's proxies refuse to be copied or pickled; these go wherever the original can."""
@@ -32,6 +39,26 @@ class _Proxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
+
+    def __enter__(self) -> Any:
+        return self._in_place_of_original(self.__wrapped__.__enter__())
+
+    @property
+    def __len__(self) -> Any:
+        """wrapt's is always there, which misleads `hasattr`."""
+        try:
+            return self.__wrapped__.__len__
+        except AttributeError:
+            raise _NoLength(f"object of type {type(self.__wrapped__).__name__!r} has no len()") from None
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name in _RETURN_THE_MODULE and callable(found):
+            return lambda *args, **kwargs: self._in_place_of_original(found(*args, **kwargs))
+        return found
+
+    def _in_place_of_original(self, result: Any) -> Any:
+        return self if result is self.__wrapped__ else result
 
 
 class TrackedCallable(_Proxy):
@@ -57,11 +84,14 @@ class TrackedCallable(_Proxy):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Used as a decorator, we have taken the name under which pickle would look for the original.
-        name = getattr(self.__wrapped__, "__qualname__", "")
-        found: Any = sys.modules.get(getattr(self.__wrapped__, "__module__", ""))
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else super().__reduce_ex__(protocol)
+        return self.__qualname__ if is_known_by_name(self) else super().__reduce_ex__(protocol)
+
+
+def is_known_by_name(thing: Any) -> bool:
+    found: Any = sys.modules.get(getattr(thing, "__module__", ""))
+    for part in getattr(thing, "__qualname__", "").split("."):
+        found = getattr(found, part, None)
+    return found is thing
 
 
 compilers.skip(TrackedCallable.__call__.__code__)

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from types import BuiltinFunctionType
-from typing import Any
 
 from .._data.figures import Place
 from .._data.keys import BUILT_IN, POOLED, Key
 from .._data.tallies import Section, add_into
-from .._notices import describe, warn
-from . import compilers, context, numbers
+from . import context, interrupts
 from .block import Block
 from .failures import Failure
 from .folding import LOCK, fold
-from .lanes import Lanes
-from .names import Names
-from .nodes import BATCH, OFF, Lane, Node, Reentry
-from .probes import Closed, Probe
-from .progress import MARKS_PER_BATCH, Progress
-from .values import Units, Values
+from .ledger import Ledger
+from .nodes import BATCH, Lane, Node, Reentry
+from .probes import Closed
 
 # After a fold, a node goes unchecked for about as long as a tight loop takes to fill a batch.
 _UNCHECKED = 0.002
@@ -28,103 +22,12 @@ _UNCHECKED = 0.002
 _FASTEST_STEP = 1e-7
 
 
-class Recorder:
-    """Holds one run's raw figures, and calls `listener(now, stepped)` when asked to.
-
-    The listener asks through `wake_at`, with a reading of the clock, or through `progress.attend_at`.
-    """
-
-    def __init__(self, clock: Callable[[], float], listener: Callable[[float, bool], None]) -> None:
-        context.notice_asyncio()
-        compilers.watch_imports()
-        self.clock = clock
-        self.listener = listener
-        # The fast path calls in at `check_at`: when `due`, or always if there are probes to tell.
-        self.due = self.check_at = math.inf
-        self.step_key: Key | None = None
-        self.probes: tuple[Probe, ...] = ()
-        self._probes_at_edges = False
-        self.values = Values()
-        self.units = Units()
-        self.lanes = Lanes(self._equip)
-        self.progress = Progress(clock())
-        # The node of a sized `iterate` inside Eval, its calls before that began, and the length.
-        self.evaluation: tuple[Node, int, int] | None = None
-        self._paths = Names("sections")
-        self._broken = False
-        self._has_step_section = False
-
-    def _equip(self, lane: Lane) -> None:
-        lane.recorder, lane.clock, lane.since = self, self.clock, self.clock()
-
-    @property
-    def foreground(self) -> Lane:
-        return self.lanes.foreground or OFF
-
-    @property
-    def has_steps(self) -> bool:
-        """Whether a step has ended, or one has begun."""
-        return bool(self.progress.count) or self.step_key in self.foreground.top.path
-
-    # Settings
-
-    def set_clock(self, clock: Callable[[], float]) -> None:
-        """Elapsed time and open sections carry over to the new clock."""
-        if clock is self.clock:
-            return
-        with LOCK:
-            self.progress.flush(self.foreground.top)
-            self.close_shortcuts()
-            shift = clock() - self.clock()
-            self.clock = clock
-            self.progress.shift(shift)
-            for lane in self.lanes.all:
-                lane.clock, lane.since, lane.last = clock, lane.since + shift, lane.last + shift
-                for node in lane.top.ancestry():
-                    node.start += shift
-
-    def set_step_key(self, key: Key | None) -> None:
-        with LOCK:
-            self.step_key = key
-            self.close_shortcuts()
-            for lane in self.lanes.all:
-                for node in lane.nodes:
-                    node.marks = self.progress.marks if node.key == key else None
-            self._has_step_section = any(node.key == key for lane in self.lanes.all for node in lane.nodes)
-
-    def add_probe(self, probe: Probe) -> None:
-        self._set_probes((*self.probes, probe))
-
-    def remove_probe(self, probe: Probe) -> None:
-        self._set_probes(tuple(other for other in self.probes if other is not probe))
-
-    def _set_probes(self, probes: tuple[Probe, ...]) -> None:
-        self.probes, self._probes_at_edges = probes, any(probe.at_edges for probe in probes)
-        self.wake_at(self.due)
-        self.close_shortcuts()
-
-    def wake_at(self, due: float) -> None:
-        self.due, self.check_at = due, -math.inf if self.probes else due
-
-    def close_shortcuts(self) -> None:
-        """After a change that the fast path would not notice."""
-        with LOCK:
-            self.values.shortcuts.clear()
-            for lane in self.lanes.all:
-                lane.close_shortcuts()
-
-    def watch_pauses(self) -> None:
-        """Start again with the nodes of the foreground lane."""
-        with LOCK:
-            self.progress.pauses.clear()
-            for node in self.foreground.nodes:
-                if node.key != self.step_key:
-                    self.progress.pauses.watch(node)
-
-    # Sections
+class Recorder(Ledger):
+    """Enters sections in the ledger."""
 
     def open(self, key: Key, block: Block | None = None) -> Lane:
         """From now on the fast path may open this path for `block`, if nothing is unusual."""
+        self.mend()
         token, task = key.token, context.owner()
         if task is context.TRACING:
             lane = self.lanes.home()
@@ -149,6 +52,15 @@ class Recorder:
         node.start = self.clock()
         lane.top = node
         return lane
+
+    def mend(self, at_once: bool = False) -> None:
+        """Close a section that Ctrl-C left open. Later on, when it ended is unknown: idle time stays out."""
+        if found := interrupts.cut_off():
+            key, error = found
+            lane = self.lanes.home()
+            if node := lane.open_node(key):
+                node.start += 0.0 if at_once else self.clock() - max(node.start, lane.last)
+                self._close_in(lane, key.token, error, 0.0)
 
     def _node_for(self, lane: Lane, key: Key) -> Node:
         """The open node that has this key, or else a child of the innermost one."""
@@ -213,7 +125,17 @@ class Recorder:
         seconds = end - reentry.start
         call = None if earlier is None else earlier + seconds
         self._book(lane, reentry.node, Closed(reentry.start, end, 0.0, call, error is not None))
-        self._after_closing(lane, end, stepped=False)
+        # Of nested steps the innermost counts. So one that was never closed holds up no later ones.
+        marks = reentry.node.marks
+        stepped = marks is not None and error is None and call is not None and not reentry.encloses_step
+        if marks is not None and stepped:
+            marks.append(end)
+            reentry.node.encloses_step = True
+        if stepped or reentry.encloses_step:
+            around = next((entry for entry in reversed(lane.reentries) if entry.node is reentry.node), None)
+            if around is not None:
+                around.encloses_step = True
+        self._after_closing(lane, end, stepped)
         return seconds
 
     def _close_node(
@@ -223,7 +145,8 @@ class Recorder:
             self._tell("closing", lane, node)
         end = self.clock()
         seconds = end - node.start
-        marks = node.marks if error is None and earlier is not None else None
+        marks = node.marks if error is None and earlier is not None and not node.encloses_step else None
+        node.encloses_step = False
         if marks is not None and not lane.home.foreground:
             self.take_foreground(lane.home, end)
         if lane.top is node:
@@ -274,13 +197,6 @@ class Recorder:
         if len(node.samples) + len(node.timeless) >= BATCH:
             fold(node)
 
-    def _after_closing(self, lane: Lane, now: float, stepped: bool) -> None:
-        lane.home.last = now
-        if lane.home is not lane and lane.idle:
-            self.lanes.release(lane)
-        if now >= self.due or (stepped and len(self.progress.marks) >= self.progress.limit):
-            self.attend(now, stepped)
-
     def add_time(self, key: Key, seconds: float) -> None:
         lane = self.lanes.elsewhere
         node = lane.root.children.get(key)
@@ -289,76 +205,6 @@ class Recorder:
         self._book(lane, node, Closed(now - seconds, now, seconds, seconds, False))
         if now >= self.due:
             self.attend(now, stepped=False)
-
-    def innermost(self) -> Node:
-        """The caller's innermost open node, or else a root."""
-        task = context.owner()
-        lane = None if task is context.TRACING else self.lanes.current(task)
-        return lane.top if lane else self.lanes.home().root
-
-    def open_since(self, reading: float) -> dict[str, list[float]]:
-        """When each open section began, by token, on a clock that now shows `reading`."""
-        shift = reading - self.clock()
-        starts: dict[str, list[float]] = {}
-        for lane in list(self.lanes.all):
-            opened = [(node.opened_as, node.start) for node in lane.top.ancestry()]
-            for token, start in opened + [(entry.token, entry.start) for entry in list(lane.reentries)]:
-                starts.setdefault(token, []).append(start + shift)
-        return starts
-
-    # Steps and values
-
-    def take_foreground(self, lane: Lane, now: float) -> None:
-        if self.lanes.hand_over(lane, self.progress.count == 0, now):
-            self.watch_pauses()
-
-    def prepare_step(self) -> bool:
-        """Get ready for a step by hand. False if JAX is only tracing the call."""
-        if context.tracing():
-            return False
-        if not (home := self.lanes.home()).foreground:
-            self.take_foreground(home, self.clock())
-        if not self.progress.by_hand:
-            self.count_by_hand()
-            self.progress.begin(*self.progress.beginning)
-        return True
-
-    def infer_step(self) -> None:
-        """Count a step that an adapter saw, unless the program counts its own in either way."""
-        progress, home = self.progress, self.lanes.home()
-        if progress.by_hand or self._has_step_section:
-            return
-        now = self.clock()
-        if not home.foreground:
-            self.take_foreground(home, now)
-        progress.marks.append(now)
-        self._after_closing(home, now, stepped=True)
-
-    def count_by_hand(self) -> None:
-        self.set_step_key(None)
-        self.progress.by_hand = True
-
-    def record(self, key: Key, number: Any) -> None:
-        """`number` is from `numbers.take`."""
-        self.lanes.home()
-        key = self.values.admit(key)
-        self.values.add(key, number, shortcut=not self.probes)
-        if self.probes and type(number) is float:
-            self._tell("recorded", key, number)
-
-    def count(self, name: str, amount: Any) -> None:
-        if context.tracing():
-            return
-        number = numbers.take(name, amount)
-        if type(number) is float and number < 0:
-            raise ValueError(f"{name} must not be negative, not {amount!r}")
-        if number is not None:
-            node, name = self.innermost(), self.units.admit(name)
-            self.units.add(node, name, number)
-            if self.probes and type(number) is float and math.isfinite(number):
-                self._tell("counted", node, name, number)
-
-    # Work that falls due
 
     def attend_node(self, lane: Lane, node: Node, now: float) -> None:
         """For the fast path, when the node that it closed has reached a limit."""
@@ -375,27 +221,3 @@ class Recorder:
                     self.progress.due_step - self.progress.step if node.marks is not None else math.inf
                 )
                 node.unchecked_until = min(self.check_at, now + min(_UNCHECKED, steps_to_go * _FASTEST_STEP))
-
-    def sight(self, node: Node) -> None:
-        progress = self.progress
-        with LOCK:
-            progress.pauses.sight(node, progress.count, progress.last_step_at)
-            progress.attend_next()
-
-    def attend(self, now: float, stepped: bool) -> None:
-        try:
-            if stepped and (self.progress.pauses.seen or len(self.progress.marks) >= MARKS_PER_BATCH):
-                self.progress.flush(self.foreground.top)
-            self.listener(now, stepped)
-        except Exception as error:
-            if not self._broken:
-                self._broken = True
-                warn(f"a report failed ({describe(error)})")
-
-    def _tell(self, event: str, *details: object) -> None:
-        for probe in self.probes:
-            try:
-                getattr(probe, event)(*details)
-            except Exception as error:
-                self.remove_probe(probe)
-                warn(f"{probe} failed and is now off ({describe(error)})")

@@ -20,7 +20,7 @@ Function = Callable[..., Any]
 
 # The odd names cannot clash with a parameter's. Two calls cost less than a `with` statement.
 _SOURCE = """
-def make(_enter_, _leave_, _function_, _BaseException_, _type_):
+def make(_enter_, _leave_, _mend_, _function_, _BaseException_, _type_):
     {async_}def tracked({parameters}):
         _enter_()
         try:
@@ -28,7 +28,11 @@ def make(_enter_, _leave_, _function_, _BaseException_, _type_):
         except _BaseException_ as _error_:
             _leave_(_type_(_error_), _error_, None)
             raise
-        _leave_(None, None, None)
+        try:
+            _leave_(None, None, None)
+        except _BaseException_:
+            _mend_()
+            raise
         return _result_
     return tracked
 """
@@ -39,7 +43,7 @@ _ANYTHING = ("*args, **kwargs",) * 2
 def call_wrapper(block: Block, function: Function, is_async: bool) -> Function:
     exact = type(function) is types.FunctionType and _has_plain_names(function.__code__)
     make = _maker(*(_parameters(function.__code__) if exact else _ANYTHING), is_async)
-    wrapper: Function = make(block.__enter__, block.__exit__, function, BaseException, type)
+    wrapper: Function = make(block.__enter__, block.__exit__, block.mend, function, BaseException, type)
     if exact:
         wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return wrapper

@@ -29,7 +29,9 @@ def run_path(path: str, arguments: list[str]) -> None:
         return
     main = _become_main([path, *arguments], os.path.dirname(os.path.realpath(path)))
     loader = importlib.machinery.SourceFileLoader("__main__", absolute)
-    vars(main).update(__file__=absolute, __cached__=None, __loader__=loader)
+    vars(main).update(__file__=absolute, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     exec(compile(loader.get_data(absolute), absolute, "exec", dont_inherit=True), vars(main))
 
 
@@ -41,7 +43,9 @@ def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> ty
         sys.path.insert(0, folder)
     _former_mains.append(sys.modules["__main__"])
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     return main
 
 
