@@ -4,6 +4,7 @@ python benchmarks/scale.py
 """
 
 import dataclasses
+import gc
 import os
 import statistics
 import subprocess
@@ -62,6 +63,7 @@ def reading_costs(sections, calls):
 def worst_stall(sections, steps):
     """The longest calls in a tight loop with no report due. The same loop bare shows the machine's own."""
     worst = {}
+    gc.disable()  # a full collection takes longer, and lands on whichever call allocates next
     for name, enabled in (("disabled", False), ("enabled", True)):
         profiler = Profiler(total_steps=10**12, outputs=[], enabled=enabled)
         calls = [
@@ -73,6 +75,7 @@ def worst_stall(sections, steps):
             calls[i % sections]()
             times[i] = clock() - began
         worst[name] = f"{times.max() * 1e3:.2f} ms"
+    gc.enable()
     title = f"Longest of {steps * sections:,} calls in {sections} sections"
     return f"{title}: {worst['enabled']} (disabled: {worst['disabled']})"
 

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 import profilekit
 from profilekit import Stat, track
 
-PAIRS, STRETCH = 2000, 4
+PAIRS, STRETCH = 1200, 4
 OUTPUTS = [profilekit.Console(open(os.devnull, "w"))]  # noqa: SIM115
 torch.set_num_threads(1)
 BATCH = torch.randn(152, 512)

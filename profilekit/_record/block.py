@@ -88,11 +88,15 @@ class Block:
         lane = self.lane
         node = lane.top
         if node.exit_token is not self.token or kind is not None:
-            lane = getattr(self.port._local, "lane", DETOUR)
+            try:
+                lane = self.port._local.lane
+            except AttributeError:
+                lane = DETOUR
+            if lane is OFF:
+                return
             node = lane.top
             if node.exit_token != self.token or kind is not None:
-                if lane is not OFF:
-                    self.close(error)
+                self.close(error)
                 return
         clock = lane.clock
         lane.last = end = clock()
