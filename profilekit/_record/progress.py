@@ -13,7 +13,7 @@ from .nodes import Node
 from .pauses import Pauses
 
 # The estimator has a higher cost per batch than folding has, and a lower one per item.
-MARKS_PER_BATCH = 8192
+MARKS_PER_BATCH = 4096
 
 
 class Progress:

@@ -17,7 +17,7 @@ from .nodes import BATCH, Lane, Node, Reentry
 from .probes import Closed
 
 # After a fold, a node goes unchecked for about as long as a tight loop takes to fill a batch.
-_UNCHECKED = 0.002
+_UNCHECKED = 0.0035
 # No step is this fast, so it bounds how many can pass in that time.
 _FASTEST_STEP = 1e-7
 

@@ -34,7 +34,8 @@ class Verbs(Port):
         self._local = NOT_STARTED
         self._connected: Recorder | None = None
         # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
-        self._blocks: dict[type, dict[Any, Block]] = {}
+        self._by_text: dict[Any, Block] = {}
+        self._blocks: dict[type, dict[Any, Block]] = {str: self._by_text}
         self._room_for_blocks = 4 * MAX_NAMES
         # Starts of `tic`s that no recorder holds, so that `toc` still gives seconds.
         self._loose_tics: dict[str, list[float]] = {}
@@ -84,7 +85,7 @@ class Verbs(Port):
         """
         if not wait:  # `_block`'s look-up, without the call
             try:
-                return self._blocks[type(key)][key if type(key) is str else key._name_]
+                return self._by_text[key] if type(key) is str else self._blocks[type(key)][key._name_]
             except (KeyError, AttributeError):
                 pass
         if not isinstance(key, KeyLike) and (name := _name_of(key)):
