@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 
 from .._notices import describe, warn
@@ -34,13 +33,11 @@ class Hooks:
         self._mask_before_fork: dict[int, set[int | signal.Signals]] = {}
         try:
             self._watch(Stalls(run) if watch_stalls else None)
-        except (
-            OSError,
-            RuntimeError,
-            ValueError,
-        ) as error:  # out of descriptors or threads, or shutting down
+        # Out of descriptors or threads; or the main thread has ended, and Python 3.12 starts no more.
+        except (OSError, RuntimeError, ValueError) as error:
             self._stop_watching()
-            warn(f"there will be no totals on a signal ({describe(error)})")
+            if self._signals is not None:
+                warn(f"there will be no totals on a signal ({describe(error)})")
 
     def _watch(self, stalls: Stalls | None) -> None:
         settings = self._run.settings
@@ -96,9 +93,8 @@ def _uncaught_exception() -> BaseException | None:
     """The interpreter notes it before the exit hooks run, so no excepthook is needed."""
     if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
         return error
-    for frame, _ in traceback.walk_stack(sys._getframe()):  # or in later Pythons after handling it
-        if frame.f_code.co_name == "_bootstrap" and frame.f_locals.get("exitcode") == 1:
-            return Unseen()
+    if family.is_child() and not hasattr(sys, "last_value"):  # or, in later Pythons, after handling it
+        return Unseen()
     error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # Prompts, notebooks and test runners note there the exceptions that they outlive.
     reached_top = trace is not None and trace.tb_frame.f_back is None

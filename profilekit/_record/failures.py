@@ -11,7 +11,7 @@ _MAX_CAUSES = 10
 
 
 class Unseen(Exception):
-    """Stands for an exception that has ended the process, and is no longer to be had."""
+    """Stands for whatever ended a child process, where that can no longer be seen."""
 
 
 class Failure(NamedTuple):
@@ -47,9 +47,10 @@ def ending_for(failures: list[Failure], step: int, error: BaseException | None, 
     """How a run ends if this exception, or none, is what ends it."""
     place = next((failure.place for failure in failures if failure.explains(error)), None)
     if isinstance(error, Unseen):
-        latest = next((failure for failure in failures if failure.step == step), None)
-        return Ending(_reason(latest.kind), latest.place, True) if latest else Ending("an error", failed=True)
-    if error is None or isinstance(error, (SystemExit, GeneratorExit)):
+        for failure in failures:
+            if failure.step == step and failure.kind is not SystemExit:
+                return Ending(f"{otherwise} after {_reason(failure.kind)}", failure.place)
+    if error is None or isinstance(error, (SystemExit, GeneratorExit, Unseen)):
         # Nothing tells an exit hook of `sys.exit`, but a section may have seen it pass.
         exits = (failure.place for failure in failures if failure.kind is SystemExit)
         return Ending(otherwise, place or next(exits, None))
