@@ -52,12 +52,12 @@ _starting = threading.RLock()
 
 def _the_session() -> Session:
     global _session
-    with _starting:
-        if _session is None:
+    if _session is None:  # only then the lock, which a forked child could inherit held
+        with _starting:
             from ._process.session import Session
 
-            _session = Session(verbs._switch)
-        return _session
+            _session = _session or Session(verbs._switch)
+    return _session
 
 
 def _begin_on_first_use() -> None:

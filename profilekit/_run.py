@@ -78,8 +78,8 @@ class Run:
             progress.begin(progress.step + self.start_step, self.elapsed)
             self._reported = replace(self._reported, step=self._reported.step + self.start_step)
             self.history = History()
-        elif not progress.count and not progress.beginning[0]:
-            progress.begin(0, self.elapsed)  # what came before `start` is no part of the first step
+        else:
+            progress.leave_out_set_up(self.elapsed)
         self._percent = Percent(settings.on_progress)
         self.reschedule()
 

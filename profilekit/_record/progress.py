@@ -60,6 +60,13 @@ class Progress:
                 self.estimator.expect(name, *declared)
             self.attend_next()
 
+    def leave_out_set_up(self, elapsed: float) -> bool:
+        """What came before now is no part of the first step. False if there has been one already."""
+        unstarted = not self.count and not self.step
+        if unstarted:
+            self.begin(0, elapsed)
+        return unstarted
+
     def shift(self, seconds: float) -> None:
         """Move to a clock that reads this much more. Flush first."""
         self.origin += seconds

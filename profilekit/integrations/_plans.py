@@ -17,6 +17,5 @@ def replan(profiler: Profiler, total_steps: int | None, steps_per_epoch: int | N
 def note_set_up_done(profiler: Profiler) -> None:
     """Imports and loading are no part of the first step, nor a reason for the first report."""
     run = profiler._run
-    if run is not None and not run.recorder.progress.count and not run.recorder.progress.step:
-        run.recorder.progress.begin(0, run.elapsed)
+    if run is not None and run.recorder.progress.leave_out_set_up(run.elapsed):
         run.reschedule()
