@@ -1,0 +1,214 @@
+"""Masking passwords, tokens and keys, by the name that they stand under and by their shape."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+MASK = "***"
+
+
+def mask(item: Any, name: str = "") -> Any:
+    """A copy of JSON data, such as a config or a command line, with each secret replaced by `MASK`.
+
+    `name` is what the item is called, with the names around it in front, as in `wandb.key`.
+    """
+    if item is None or isinstance(item, bool):
+        return item
+    if _holds_secret(name, item):
+        return MASK
+    if isinstance(item, dict):
+        return _mask_entries(item, name)
+    if isinstance(item, list):
+        return [mask(part, _name_before(item, index) or name) for index, part in enumerate(item)]
+    return _mask_text(item, name) if isinstance(item, str) else item
+
+
+def _mask_entries(entries: dict[str, Any], name: str) -> dict[str, Any]:
+    outer = name.rpartition(".")[2]
+    names = {key: f"{outer}.{key}" for key in entries}
+    by_role = {key.lower().removeprefix("parameter"): key for key in entries}
+    label = by_role.get("name") or by_role.get("key")
+    if label and "value" in by_role:  # as in Kubernetes' lists of environment variables
+        names.update({label: "", by_role["value"]: str(entries[label])})
+    return {_mask_text(key, "id"): mask(value, names[key]) for key, value in entries.items()}
+
+
+def _name_before(items: list[Any], index: int) -> str:
+    """The flag before a word of a command line, or the first item of a pair."""
+    before, item = items[index - 1] if index else None, items[index]
+    if not isinstance(before, str) or not re.fullmatch(r"-{0,2}[A-Za-z][\w.-]{0,80}", before):
+        return ""
+    if isinstance(item, str) and item.startswith("--"):
+        return ""
+    named = before.startswith("-") or len(items) == 2 or _might_be_random(item)
+    return before if named else ""
+
+
+# Names
+
+
+def _any_of(words: str) -> str:
+    return f"(?:{'|'.join(words.split())})"
+
+
+# Words that may follow the one that matters, as in HF_TOKEN_2 and api_key_prod.
+_TRAILER = rf"(?:_{_any_of('prod production dev test staging old new ro rw read write b64 value str')})*$"
+_SECRET_NAME = re.compile(
+    r"passw(or)?d|pass_?phrase|passcode|secret|credential|authorization|conn(ection)?_?str|webhook"
+    + "|"
+    + _any_of(
+        "api app access private priv auth account signing ssh license encryption master service subscription "
+        "client consumer deploy admin storage wandb openai anthropic comet aws azure hf"
+    )
+    + r"_?keys?(?![a-z])|(access|api|auth|refresh|bearer)_?token(?!izer)"
+    + rf"|(^|_){_any_of('pwd pw auth oauth creds cookies? dsn pat jwt bearer sas')}{_TRAILER}"
+)
+# These endings are secrets too, except after the words that training configs put before them.
+_ORDINARY_BEFORE = {
+    "token": _any_of(
+        "bos eos pad unk sep cls mask eot eod eol eom boi eoi sos start end stop special image img video "
+        "audio vision class per max min num n next first last placeholder initializer blank prefix suffix "
+        "middle padding unknown delimiter think thinking sentinel instance register"
+    ),
+    "pass": _any_of("forward backward fwd bwd first second last single multi one two low high band num n by"),
+}
+_ENDING = re.compile(rf"(?:(?P<before>[a-z]+)_?)??(?P<word>token|pass){_TRAILER}")
+# Under these, a value is a secret unless it reads as a word: `sort_key=length` is not.
+_KEY_ENDING = re.compile(rf"(^|_)keys?{_TRAILER}")
+_SUSPECT_NAME = re.compile(r"(^|_)(tokens?|keys?|pass|auth|pin|sig|signature|login|session|p|k|t|a)(_|$)")
+# Under these, a long string of random digits is what it says.
+_DIGEST_NAME = re.compile(r"(^|_)(commit|sha|hash|rev|revision|checksum|md|digest|uuid|id|fingerprint|git)$")
+
+
+def _words(name: str) -> str:
+    """`wandb.apiKey2` as `wandb_api_key`."""
+    return re.sub(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", "_", name[-200:]).lower().strip("_")
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    own_name = name.rpartition(".")[2]
+    words, own_words = _words(name), _words(own_name)
+    # The name around it counts only for a bare word, as in `wandb.key`.
+    if _SECRET_NAME.search(words if own_words == "key" else own_words):
+        return True
+    if ending := _ENDING.search(own_words):
+        return not re.fullmatch(_ORDINARY_BEFORE[ending["word"]], ending["before"] or "")
+    if not isinstance(value, str) or not value:
+        return False
+    if _KEY_ENDING.search(own_words):
+        is_variable = own_name.isupper() and not re.search(r"sort|label|text|metric|input|output", own_words)
+        return is_variable or not all(map(_PLAIN_WORD.fullmatch, re.split(r"[\W_]+", value)))
+    return bool(_SUSPECT_NAME.search(own_words)) and _might_be_random(value)
+
+
+# Shapes
+
+_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}|[A-Z]{1,5})?(?:[A-Z][a-z]{2,12}){0,4}\d{0,2}")
+_KNOWN_TOKEN = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|$)"
+    r"|(?<![A-Za-z0-9])(?:"
+    r"(?:hf|api_org|gh[pousr]|gsk|r8|npm|[sr]k_(?:live|test)|whsec)_(?=[a-z]*[A-Z\d]|[a-z]{20})[A-Za-z0-9]{10,}"
+    r"|(?:github_pat_|wandb_v1_|glpat-|xox[a-z]-|xapp-|sk-|xai-|nvapi-|pplx-|tvly-|pypi-|ya29\.|SG\.|hvs\.)"
+    r"(?=[\w.-]*[A-Z\d]|[a-z]{20})[\w.-]{10,}"
+    r"|A[KS]IA[A-Z0-9]{12,}|AIza[\w-]{20,}|eyJ[\w-]{8,}\.[\w.-]+"
+    r")",
+    re.DOTALL,
+)
+# Each has a group `secret`. The rest of the match stays.
+_IN_CONTEXT = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"://[^/\s:@]*:(?!\d{1,5}/)(?P<secret>\S+)@",  # a URL's password, which may hold / and @
+        r"://(?!git@)(?P<secret>[^/\s:@]+)(?::?@|:(?<=\w{12}:)\*\*\*@)",  # a token in place of the user
+        r"(?:^|\s)[\w.-]+:(?!//)(?P<secret>[^\s@]+)@(?!sha256:)[\w.-]",  # user:password@host
+        r"(?:^|\s)(?:-u|--user)[ =]?[\"']?[^\s:]+:(?P<secret>[^\s\"']+)",
+        r"\b(?:authorization|cookie)\\?[\"']?\s*[:=]\s*\\?[\"']?(?P<secret>[^\n\"'\\]+)",
+        r"\b(?:bearer|basic|token)\s+(?P<secret>(?=[a-z._-]*[\d=]|\S{20})[\w.~+/=-]{8,})",
+        r"(?:hooks\.slack\.com/\w+|/webhooks?)/(?P<secret>[^\s\"']+)",
+        r"<[\w:]{0,40}(?:password|secret|token|key)>(?P<secret>[^<]+)</",
+    )
+]
+# `NAME=value`, `name: value`, `"name": "value"`, `--name value` and `login value`.
+_NAME_IN_TEXT = re.compile(
+    r"(?<![\w.-])(?P<name>[\w.-]{1,80})(?:\\?[\"']?\]?[ \t]*(?P<sign>=>|[:=])[ \t]*|[ \t]+(?!--))"
+)
+_VALUE_IN_TEXT = re.compile(
+    r"(?P<quote>\\?[\"'])(?P<quoted>.*?)(?:(?<!\\)(?P=quote)|$)|[\[({].*?(?:[\])}]|$)|(?:[^\s&;,]|[&;,](?!\s|$|[\w.-]+=))+",
+    re.DOTALL,
+)
+_LONG_WORD = re.compile(r"[A-Za-z0-9+/_-]{20,}={0,2}")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_NOT_IN_WORDS = re.compile(r"[^aeiouy]{4}|q[^uw]|[jvz][^aeiouy]|[^aeiouyn][jxzq]", re.IGNORECASE)
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+
+
+def _might_be_random(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[^\s/]{8,}", value)) and _is_random(value, 8)
+
+
+def _is_random(text: str, shortest_run: int) -> bool:
+    """Whether it has a long run of letters and digits, and little of that can be read as words."""
+    runs = re.findall(rf"[A-Za-z0-9]{{{shortest_run},}}", text)
+    if any(len(run) >= 20 and not run.isalpha() and (run.islower() or run.isupper()) for run in runs):
+        return True
+    pieces = [piece for run in runs for piece in _PIECE.findall(run)]
+    in_words = sum(len(piece) for piece in pieces if _can_be_read(piece))
+    return len(pieces) >= len(runs) + 3 and in_words < 0.55 * sum(map(len, runs))
+
+
+def _can_be_read(piece: str) -> bool:
+    pronounceable = re.search("(?i)[aeiouy]", piece) and not _NOT_IN_WORDS.search(piece)
+    return len(piece) >= 3 and not piece.isupper() and bool(pronounceable)
+
+
+def _mask_text(text: str, name: str) -> str:
+    text = _KNOWN_TOKEN.sub(MASK, text)
+    for pattern in _IN_CONTEXT:
+        text = pattern.sub(_mask_group, text)
+    text = _mask_named_values(text)
+    return text if _DIGEST_NAME.search(_words(name)) and len(text.split()) == 1 else _mask_opaque(text)
+
+
+def _mask_group(match: re.Match[str]) -> str:
+    start, end = match.span("secret")
+    return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def _mask_named_values(text: str) -> str:
+    kept, done = [], 0
+    for found in _NAME_IN_TEXT.finditer(text):
+        value = _VALUE_IN_TEXT.match(text, found.end()) if _is_suspect(found["name"]) else None
+        if value is None or found.start() < done or value[0].startswith(MASK):
+            continue
+        start, end = value.span("quoted" if value["quote"] else 0)
+        # Two words with only a space between them are mostly prose.
+        is_name = found["sign"] or found["name"].startswith("-") or _might_be_random(text[start:end])
+        if is_name and _holds_secret(found["name"], text[start:end]):
+            kept += [text[done:start], MASK]
+            done = end
+    return "".join(kept) + text[done:]
+
+
+def _is_suspect(name: str) -> bool:
+    words = _words(name)
+    return bool(_SECRET_NAME.search(words) or _SUSPECT_NAME.search(words) or _ENDING.search(words))
+
+
+def _mask_opaque(text: str) -> str:
+    """Mask long random strings. File paths stay, since caches name their folders by hashes."""
+
+    def replace(match: re.Match[str]) -> str:
+        word, before = match[0], text[max(0, match.start() - 40) : match.start()]
+        is_path = re.match(r"/[a-z]{3,}/", word) or (word.startswith("/") and before.endswith((".", "~")))
+        if is_path or _DIGEST_NAME.search(_words(before)):
+            return word
+        if re.search(r"://\S*$", before):  # keep the rest of a URL
+            return "/".join(MASK if _is_opaque(part) else part for part in word.split("/"))
+        return MASK if _is_opaque(word) else word
+
+    return _LONG_WORD.sub(replace, text)
+
+
+def _is_opaque(word: str) -> bool:
+    return len(word) >= 20 and (_is_random(word, 8) or bool(_UUID.match(word)))
