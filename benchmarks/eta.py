@@ -29,8 +29,8 @@ CONSTANTS = [
     "pace._SIGNIFICANT",
     "pace._DRIFT_STRETCHES",
     "pace._BETTER_FIT",
-    "cadence._RECENT_COSTS",
-    "cadence._AGREEING_ERRORS",
+    "pauses._RECENT_COSTS",
+    "pauses._AGREEING_ERRORS",
     "spikes._STANDS_OUT",
     "spikes._ONE_OFFS",
 ]

@@ -18,8 +18,8 @@ from tabulate import tabulate
 
 import profilekit
 from profilekit import Console, Profiler, Stat
+from profilekit._analysis.ranks import merge
 from profilekit._cli import main as command_line
-from profilekit._data.ranks import merge
 
 NOWHERE = open(os.devnull, "w")  # noqa: SIM115
 

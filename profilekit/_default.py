@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
-    from ._data.durations import Duration
+    from ._data.arguments import Duration
     from ._options import StartOptions
     from ._process.session import Session
     from ._profiler import Profiler

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
 from . import _environment
-from ._data.checks import whole_number
+from ._data.arguments import Duration, to_seconds, whole_number
 from ._data.config import plain_config
-from ._data.durations import Duration, to_seconds
 from ._data.keys import KeyLike, Stat, to_key
 from ._output.outputs import OutputLike
 

@@ -10,8 +10,7 @@ from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from ._data.checks import whole_number
-from ._data.durations import Duration, to_seconds
+from ._data.arguments import Duration, to_seconds, whole_number
 from ._data.figures import Ending
 from ._data.keys import KeyLike, to_key
 from ._options import ProfilerOptions, Settings

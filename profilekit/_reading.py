@@ -9,8 +9,7 @@ from typing import Any
 from ._data.figures import Deadline, Figures, Place
 from ._data.keys import EVAL
 from ._data.maps import FrozenMap, KeyMap
-from ._data.tallies import add_into
-from ._data.tree import arrange
+from ._data.tallies import add_into, arrange
 from ._eta import Forecast
 from ._record.folding import LOCK
 from ._record.recorder import Recorder

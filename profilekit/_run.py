@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ._analysis.intervals import between
 from ._data.figures import Ending, Figures
-from ._data.intervals import between
 from ._data.maps import FrozenMap
 from ._job.member import Member
 from ._options import Settings
@@ -22,7 +22,7 @@ from ._record.hardware import Hardware, peak_memory
 from ._record.history import History
 from ._record.recorder import Recorder
 from ._render.totals import headline
-from ._saved.savers import savers
+from ._saved.writers import savers
 from ._snapshot import Snapshot
 
 # The run looks up from the loop at a beat, which slows as it ages. Between kernels, with cold caches,

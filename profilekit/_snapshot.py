@@ -7,9 +7,9 @@ from typing import Any
 
 from ._data import codec
 from ._data.figures import Figures
-from ._data.scalars import scalars
 from ._render.html import notebook_html
-from ._render.line import progress_line
+from ._render.progress import progress_line
+from ._render.scalars import scalars
 from ._render.totals import totals_table
 
 

@@ -1,10 +1,11 @@
-"""Writing to a stream that may be closed, full, blocked or unable to encode the text."""
+"""Text streams: what kind of screen is behind one, and writing to one that may be closed or blocked."""
 
 from __future__ import annotations
 
 import io
 import os
 import select
+import shutil
 import weakref
 from typing import TextIO
 
@@ -56,3 +57,26 @@ def _is_writable(file: io.FileIO, patience: float) -> bool:
     if patience >= 1:  # a redraw gives up too soon to tell
         _blocked.add(file)
     return False
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    try:
+        return stream is not None and stream.isatty() and not is_notebook(stream)
+    except (AttributeError, ValueError):  # the program's own kind of stream, or a closed one
+        return False
+
+
+def is_notebook(stream: TextIO | None) -> bool:
+    return type(stream).__module__.startswith("ipykernel.")
+
+
+def can_redraw(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and os.environ.get("TERM") != "dumb"
+
+
+def size_of(terminal: TextIO) -> os.terminal_size:
+    try:
+        size = os.get_terminal_size(terminal.fileno())
+    except (AttributeError, OSError, ValueError):
+        return shutil.get_terminal_size()
+    return size if size.columns and size.lines else shutil.get_terminal_size()

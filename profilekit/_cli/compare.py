@@ -32,7 +32,7 @@ def _fraction(text: str) -> float:
 
 @with_plain_errors
 def execute(arguments: argparse.Namespace) -> int:
-    from .._data.compare import Change, Costs
+    from .._analysis.compare import Change, StepCosts
     from .._render.compare import comparison_lines, conclusion, config_lines, run_line
     from .._saved.loading import load
 
@@ -41,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for path, run in zip(paths, runs, strict=True):
         if run.step <= run.start_step:
             raise Refusal(f"{path}: the run has no steps, so it has no time per step")
-    before, after = map(Costs.of, runs)
+    before, after = map(StepCosts.of, runs)
     limit, encoding = arguments.fail_above, terminal_encoding()
     failed = limit is not None and after.whole.seconds > before.whole.seconds * (1 + limit + _SLACK)
     lines = [

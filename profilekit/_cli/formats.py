@@ -7,8 +7,7 @@ import json
 
 from .._render.csv import csv_table
 from .._render.html import page_html
-from .._render.markdown import markdown_report
-from .._render.report import status_lines
+from .._render.report import markdown_report, status_lines
 from .._render.totals import totals_table
 from .._saved.loading import load, read_run
 

@@ -23,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     """The script's exceptions and `sys.exit` pass through, so that Python ends as it would have."""
-    from ..integrations import _preset, _script
+    from ..integrations import _preset
     from ..integrations._torch import patches
+    from . import script as _script
 
     try:
         target, *rest = _command(arguments)
@@ -54,8 +55,7 @@ def _command(arguments: argparse.Namespace) -> list[str]:
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
-    from .._data.checks import whole_number
-    from .._data.durations import to_seconds
+    from .._data.arguments import to_seconds, whole_number
     from .._options import parse_every
 
     options: dict[str, Any] = {}

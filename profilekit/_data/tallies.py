@@ -1,17 +1,18 @@
-"""What is known of one section or one value. Both are immutable and merge with `+`."""
+"""What is known of each section and value. Both are immutable and merge with `+`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .histogram import Histogram
-from .maps import FrozenMap
+from .keys import Path
+from .maps import FrozenMap, PathMap
 
 K = TypeVar("K")
 T = TypeVar("T", "Section", "Value", float)
@@ -139,3 +140,21 @@ class Value:
             sum=self.sum + later.sum,
             nonfinite=self.nonfinite + later.nonfinite,
         )
+
+
+def arrange(sections: Mapping[Path, Section]) -> PathMap[Section]:
+    """Put each section before those inside it, add missing parents, and work out own times."""
+    children: dict[Path, dict[Path, None]] = {}
+    for path in sections:
+        for depth in range(len(path)):
+            children.setdefault(path[:depth], {})[path[: depth + 1]] = None
+    arranged = {}
+    waiting = list(reversed(children.get((), {})))
+    while waiting:
+        path = waiting.pop()
+        section = sections.get(path) or Section()
+        inside = children.get(path, {})
+        own = max(0.0, section.total - sum(sections[child].total for child in inside if child in sections))
+        arranged[path] = section if own == section.self_time else replace(section, self_time=own)
+        waiting.extend(reversed(inside))
+    return PathMap(arranged)

@@ -7,13 +7,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from . import saved
-from .cadence import Sighting
-from .forecast import Forecast
+from .bins import END, Floats, StepBins, differences
+from .forecast import Forecast, by_steps, schedules_of
 from .pace import Pace, fit_pace
-from .pauses import Declared, History, Pause
-from .schedule import by_steps, schedules_of
+from .pauses import Declared, Pause, PauseHistory, Sighting
 from .spikes import find_spikes
-from .timeline import END, Floats, Timeline, differences
 
 # Real loops have a handful of pauses. The time of any that are dropped stays in the pace.
 _MAX_KEYS = 16
@@ -22,16 +20,16 @@ _MAX_KEYS = 16
 class _Fit(NamedTuple):
     until: float
     pace: Pace
-    unmarked: list[History]
+    unmarked: list[PauseHistory]
 
 
 class Estimator:
     """Times are the run's elapsed seconds. `step` and `elapsed` are where the run begins."""
 
     def __init__(self, step: int = 0, elapsed: float = 0.0) -> None:
-        self._timeline = Timeline(float(step))
+        self._steps_seen = StepBins(float(step))
         self._time = elapsed
-        self._histories: dict[str, History] = {}
+        self._histories: dict[str, PauseHistory] = {}
         self._fitted: _Fit | None = None
         self._resumed = False
 
@@ -40,15 +38,15 @@ class Estimator:
         seconds = differences(times, self._time)
         seconds[0] = max(0.0, seconds[0])
         if pauses:
-            step, time = (steps[-2], times[-2]) if len(steps) > 1 else (self._timeline.step, self._time)
+            step, time = (steps[-2], times[-2]) if len(steps) > 1 else (self._steps_seen.step, self._time)
             gap = float(step), float(steps[-1] - step), float(time)
             apart = sum(self._sight(pause, Sighting(*gap, float(pause.seconds))) for pause in pauses)
             seconds[-1] = max(0.0, seconds[-1] - apart)
         if self._resumed:
             # The new process warms up again.
-            seconds[0] = min(seconds[0], self._fit().pace.over(steps[0] - self._timeline.step))
+            seconds[0] = min(seconds[0], self._fit().pace.over(steps[0] - self._steps_seen.step))
             self._resumed = False
-        self._timeline.extend(steps, seconds)
+        self._steps_seen.extend(steps, seconds)
         self._time = float(times[-1])
         if len(self._histories) > _MAX_KEYS:
             self._drop_minor_keys()
@@ -69,9 +67,9 @@ class Estimator:
 
     def forecast(self, now: float, total: int, current: Sequence[Pause] = ()) -> Forecast | None:
         """`current` are the pauses since the last mark, finished or still open."""
-        if not len(self._timeline.bins):
+        if not len(self._steps_seen.bins):
             return None
-        step, stride, fit = self._timeline.step, self._timeline.stride, self._fit()
+        step, stride, fit = self._steps_seen.step, self._steps_seen.stride, self._fit()
         histories, paused, pending = self._with(current)
         closing = {key: history.cost.seconds for key, history in histories.items() if history.recurs}
         if step >= total:
@@ -84,13 +82,13 @@ class Estimator:
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
         return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 
-    def _with(self, current: Sequence[Pause]) -> tuple[dict[str, History], float, float]:
+    def _with(self, current: Sequence[Pause]) -> tuple[dict[str, PauseHistory], float, float]:
         """The histories with these pauses added; the seconds that they have taken, and have yet to."""
         histories, paused, pending = dict(self._histories), 0.0, 0.0
         for pause in current:
             history = self._history(pause.key)
             seconds = max(pause.seconds, history.cost.seconds) if pause.open else pause.seconds
-            sighting = Sighting(self._timeline.step, self._timeline.stride, self._time, seconds)
+            sighting = Sighting(self._steps_seen.step, self._steps_seen.stride, self._time, seconds)
             histories[pause.key] = history.with_sighting(sighting, pause.recurs)
             if histories[pause.key].apart:
                 paused += pause.seconds
@@ -98,24 +96,24 @@ class Estimator:
         return histories, paused, pending
 
     def to_dict(self, current: Sequence[Pause] = ()) -> dict[str, Any]:
-        return saved.encode(self._timeline, self._with(current)[0])
+        return saved.encode(self._steps_seen, self._with(current)[0])
 
     @classmethod
     def from_dict(cls, data: object, elapsed: float) -> Estimator:
         """Go on from the last mark's step, with the run's clock now at `elapsed`."""
         estimator = cls(elapsed=elapsed)
-        timeline, histories = estimator._timeline, estimator._histories = saved.decode(data)
-        estimator._resumed = bool(len(timeline.bins))
+        steps_seen, histories = estimator._steps_seen, estimator._histories = saved.decode(data)
+        estimator._resumed = bool(len(steps_seen.bins))
         # A state is saved among a step's pauses, and lacks the later ones: presume those that were due.
         for key, history in histories.items():
-            schedule = by_steps(history, timeline.step)
-            if history.turns and schedule and schedule.due < timeline.step + 1:
-                presumed = Sighting(timeline.step, timeline.stride, float(elapsed), schedule.seconds)
+            schedule = by_steps(history, steps_seen.step)
+            if history.turns and schedule and schedule.due < steps_seen.step + 1:
+                presumed = Sighting(steps_seen.step, steps_seen.stride, float(elapsed), schedule.seconds)
                 histories[key] = history.with_sighting(presumed, history.recurs)
         return estimator
 
-    def _history(self, key: str) -> History:
-        return self._histories.get(key) or History(self._timeline.origin)
+    def _history(self, key: str) -> PauseHistory:
+        return self._histories.get(key) or PauseHistory(self._steps_seen.origin)
 
     def _sight(self, pause: Pause, sighting: Sighting) -> float:
         """Returns the seconds to keep out of this gap's pace."""
@@ -123,7 +121,7 @@ class Estimator:
         self._keep(pause.key, history)
         return pause.seconds if history.apart else 0.0
 
-    def _keep(self, key: str, history: History) -> None:
+    def _keep(self, key: str, history: PauseHistory) -> None:
         before = self._histories.get(key)
         if before and history.apart and not before.apart:
             for sighting in before.past:
@@ -131,7 +129,7 @@ class Estimator:
         self._histories[key] = history
 
     def _add_to_pace(self, first: float, last: float, seconds: float) -> None:
-        self._timeline.add(first, last, seconds)
+        self._steps_seen.add(first, last, seconds)
         self._fitted = None
 
     def _drop_minor_keys(self) -> None:
@@ -146,7 +144,7 @@ class Estimator:
 
     def _fit(self) -> _Fit:
         """Depends on the full bins alone, so it is done again only when one more has filled."""
-        bins, origin = self._timeline.full_bins(), self._timeline.origin
+        bins, origin = self._steps_seen.full_bins(), self._steps_seen.origin
         until = float(bins[-1, END])
         if self._fitted is None or self._fitted.until != until:
             spikes = find_spikes(bins, origin)

@@ -1,12 +1,76 @@
-"""The time to any later step, and how sure that is."""
+"""The time to any later step, with the pauses still to come, and how sure that is."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from .pace import Pace
-from .schedule import Schedule
+from .pauses import PauseHistory
+
+# A pause that has missed more turns in a row than this is no longer on its cadence.
+_MISSED_TURNS = 2
+# Keeps a pause that is due exactly at a step on its side of it, however the sums were rounded.
+_ROUNDING = 1e-9
+
+
+class PauseSchedule(NamedTuple):
+    """A pause of `seconds` that comes after step `due`, and after each `every` steps from there."""
+
+    due: float
+    every: float
+    seconds: float
+    # The share by which the projected time is typically wrong.
+    doubt: float
+    # How many steps later than that it may really come, and how many more with each turn.
+    blur: float = 0.0
+    slip: float = 0.0
+
+    def seconds_before(self, step: float) -> float:
+        """One that may well fall after `step` is left out: plans tend to end on a validation."""
+        turns = (step - self.due) / self.every
+        slack = min(0.5, (self.blur + self.slip * (turns + 1)) / self.every)
+        return max(0, math.ceil(turns - slack - _ROUNDING)) * self.seconds
+
+
+def schedules_of(
+    histories: Iterable[PauseHistory], step: float, now: float, pace: float
+) -> list[PauseSchedule]:
+    schedules, timed = [], []
+    for history in histories:
+        every = history.every_seconds
+        if every and pace and now - history.turns[-1].time < (_MISSED_TURNS + 1) * every:
+            timed.append((history, every))
+        elif schedule := by_steps(history, step):
+            schedules.append(schedule)
+    # The clock also runs through the other pauses.
+    pace += sum(schedule.seconds / schedule.every for schedule in schedules)
+    for history, every in timed:
+        (seconds, doubt), began = history.cost, history.turns[-1].time
+        wait = max(0.0, began + every - max(now, began + seconds))
+        schedules.append(PauseSchedule(step + wait / pace, (every - seconds) / pace, seconds, doubt))
+    return schedules
+
+
+def by_steps(history: PauseHistory, step: float) -> PauseSchedule | None:
+    """What is to come once `step` has ended, if anything."""
+    declared = history.declared.every_steps
+    if not history.apart or not (history.turns or declared):
+        return None
+    (seconds, doubt), (every, jitter, intervals) = history.cost, history.cadence
+    if not history.turns:
+        return PauseSchedule(every * math.ceil(max(step, history.origin + 1) / every), every, seconds, doubt)
+    last = history.turns[-1]
+    waited = step - last.step
+    missed = max(0, math.ceil((waited - last.blur - 2 * jitter) / every - _ROUNDING) - 1)
+    if missed > min(_MISSED_TURNS, len(history.turns) - 1) and not declared:
+        # Having waited so long already, expect to wait as long again.
+        return PauseSchedule(step + waited, 2 * waited, seconds, doubt=1.0) if history.recurs else None
+    doubt += jitter / every / math.sqrt(intervals)
+    slip = 0.0 if declared else last.blur / intervals
+    return PauseSchedule(last.step + (missed + 1) * every, every, seconds, doubt, last.blur, slip)
+
 
 # The range, in typical errors. It leans late because more can slow a run down than speed it up.
 _EARLY, _LATE = 2, 3.5
@@ -21,7 +85,13 @@ class Forecast:
     """
 
     def __init__(
-        self, step: int, total: int, pace: Pace, schedules: Sequence[Schedule], lead: float, closing: float
+        self,
+        step: int,
+        total: int,
+        pace: Pace,
+        schedules: Sequence[PauseSchedule],
+        lead: float,
+        closing: float,
     ) -> None:
         """`lead` is what is left of open pauses, less what has been done of the next step."""
         self._step, self._total, self._pace, self._schedules, self._lead = step, total, pace, schedules, lead

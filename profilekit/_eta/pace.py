@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .bins import Floats, quantile
 from .spikes import Spikes
-from .timeline import Floats, quantile
 
 # Bins are compared after smoothing over this many either way, which evens out patterns within an epoch.
 _SMOOTHING = 6

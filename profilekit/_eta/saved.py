@@ -6,24 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cadence import Sighting
-from .pauses import Declared, History
-from .timeline import END, GAP_END, GAP_STEPS, Timeline, differences
+from .bins import END, GAP_END, GAP_STEPS, StepBins, differences
+from .pauses import Declared, PauseHistory, Sighting
 
 _VERSION = 1
 
 
 class Observations(NamedTuple):
-    timeline: Timeline
-    histories: dict[str, History]
+    steps_seen: StepBins
+    histories: dict[str, PauseHistory]
 
 
-def encode(timeline: Timeline, histories: dict[str, History]) -> dict[str, Any]:
+def encode(steps_seen: StepBins, histories: dict[str, PauseHistory]) -> dict[str, Any]:
     return {
         "version": _VERSION,
-        "first_step": timeline.origin,
-        "stride": timeline.stride,
-        "bins": timeline.bins.tolist(),
+        "first_step": steps_seen.origin,
+        "stride": steps_seen.stride,
+        "bins": steps_seen.bins.tolist(),
         "pauses": {
             key: {
                 "recurs": history.recurs,
@@ -42,8 +41,10 @@ def decode(data: Any) -> Observations:
     try:
         if data["version"] != _VERSION:
             raise ValueError(f"unknown version {data['version']!r}")
-        timeline = _timeline(data)
-        return Observations(timeline, {key: _history(each, timeline) for key, each in data["pauses"].items()})
+        steps_seen = _step_bins(data)
+        return Observations(
+            steps_seen, {key: _history(each, steps_seen) for key, each in data["pauses"].items()}
+        )
     except KeyError as error:
         raise ValueError(f"damaged ETA data: {error} is missing") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:
@@ -57,12 +58,12 @@ def _number(value: Any, least: float = 0.0) -> float:
     return float(value)
 
 
-def _timeline(data: Any) -> Timeline:
-    timeline = Timeline(_number(data["first_step"]))
-    timeline.stride = _number(data["stride"], 1)
+def _step_bins(data: Any) -> StepBins:
+    steps_seen = StepBins(_number(data["first_step"]))
+    steps_seen.stride = _number(data["stride"], 1)
     if rows := [[_number(value) for value in row] for row in data["bins"]]:
-        bins = timeline.bins = np.array(rows).reshape(len(rows), timeline.bins.shape[1])
-        steps = differences(bins[:, END], timeline.origin)
+        bins = steps_seen.bins = np.array(rows).reshape(len(rows), steps_seen.bins.shape[1])
+        steps = differences(bins[:, END], steps_seen.origin)
         gap_offset = bins[:, END] - bins[:, GAP_END]
         if (
             (bins[:, GAP_STEPS] < 1).any()
@@ -70,13 +71,13 @@ def _timeline(data: Any) -> Timeline:
             or (gap_offset + bins[:, GAP_STEPS] > steps).any()
         ):
             raise ValueError("the steps are out of order")
-    return timeline
+    return steps_seen
 
 
-def _history(data: Any, timeline: Timeline) -> History:
+def _history(data: Any, steps_seen: StepBins) -> PauseHistory:
     every, seconds = data["every_steps"], data["seconds"]
-    history = History(
-        timeline.origin,
+    history = PauseHistory(
+        steps_seen.origin,
         bool(data["recurs"]),
         bool(data["apart"]),
         Declared(
@@ -86,7 +87,7 @@ def _history(data: Any, timeline: Timeline) -> History:
         None if data["earlier"] is None else _sighting(data["earlier"]),
     )
     steps = [sighting.step for sighting in history.past]
-    if steps != sorted(set(steps)) or max(steps, default=0) > timeline.step:
+    if steps != sorted(set(steps)) or max(steps, default=0) > steps_seen.step:
         raise ValueError("the pauses are out of order")
     return history
 

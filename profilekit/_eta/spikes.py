@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cadence import SAME_INTERVAL, Sighting
-from .pauses import MAX_SIGHTINGS, History
-from .timeline import END, GAP_END, GAP_SECONDS, GAP_STEPS, SECONDS, Floats, differences, quantile
+from .bins import END, GAP_END, GAP_SECONDS, GAP_STEPS, SECONDS, Floats, differences, quantile
+from .pauses import MAX_SIGHTINGS, SAME_INTERVAL, PauseHistory, Sighting
 
 # A spike is this many times the typical bin's deviation: four standard deviations of normal noise.
 _STANDS_OUT = 6
@@ -26,7 +25,7 @@ _FIRST_SPIKES = 16
 class Spikes(NamedTuple):
     # Each bin's seconds without them.
     seconds: Floats
-    regular: list[History]
+    regular: list[PauseHistory]
     # The others' seconds: of each that is to be projected, and of all that are not.
     recurring: list[float]
     one_off: float
@@ -38,7 +37,7 @@ def find_spikes(bins: Floats, origin: float) -> Spikes:
     left = [Sighting(end - steps, steps, 0.0, seconds) for end, steps, seconds in gaps.tolist()]
     regular = []
     while chain := _strongest_chain(left, origin, float(bins[-1, END])):
-        regular.append(History(origin, apart=True, sightings=_take(left, chain)[-MAX_SIGHTINGS:]))
+        regular.append(PauseHistory(origin, apart=True, sightings=_take(left, chain)[-MAX_SIGHTINGS:]))
     sizes = sorted((spike.seconds for spike in left), reverse=True)
     recurring = [min(size, sizes[_ONE_OFFS]) for size in sizes] if len(sizes) > _ONE_OFFS else []
     return Spikes(bins[:, SECONDS] - excess, regular, recurring, sum(sizes) - sum(recurring))

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._data.ranks import merge
+from .._analysis.ranks import merge
 from .._environment import text
 from .._snapshot import Snapshot
 from .exchange import Exchange

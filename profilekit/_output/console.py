@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
+from collections import deque
 from typing import Literal, TextIO, get_args
 
 from .. import _environment
-from .._data.checks import whole_number
-from .._render.config import config_lines
+from .._data.arguments import whole_number
 from .._render.grid import PAGE_WIDTH
+from .._render.measures import report_table
+from .._render.progress import progress_line
+from .._render.rows import Rows
 from .._render.selection import Selection, Show
-from .._render.totals import totals_table
+from .._render.totals import config_lines, totals_table
 from .._snapshot import Snapshot
-from .._streams import encoding_of
-from .base import Output
+from .._streams import encoding_of, is_terminal, size_of
 from .footer import FOOTER
-from .forms import BlockForm, RowForm
 from .live import Live
-from .terminal import is_terminal, size_of
+from .outputs import Output
 from .verdicts import Verdicts
 
 Style = Literal["rows", "table", "line", "bar"]
@@ -69,7 +71,7 @@ class Console(Output):
         stream = self._stream
         if self._live.draws_on(stream):
             self._introduce(snapshot, stream)
-            self._live.draw(snapshot, stream, self._form)
+            self._live.draw(snapshot, stream, self._form.kept)
 
     def notice(self, text: str) -> None:
         FOOTER.print(self._stream, [text])
@@ -105,7 +107,7 @@ class Console(Output):
         encoding, screen = encoding_of(stream), size_of(stream) if is_terminal(stream) else None
         self._form.add(snapshot, encoding, screen)
         if self._live.draws_on(stream):
-            self._live.draw(snapshot, stream, self._form)
+            self._live.draw(snapshot, stream, self._form.kept)
         else:
             if stream is not self._appended_to:
                 self._form.interrupt()
@@ -137,3 +139,62 @@ def _checked_style(name: str, style: str) -> str:
 
 def _style_from_text(name: str, text: str) -> str:
     return _checked_style(name, text.lower())
+
+
+class RowForm:
+    """Also what the bar gives where it cannot draw."""
+
+    def __init__(self, shown: Selection, kept: int) -> None:
+        self._rows = Rows(shown, kept)
+        self._latest: Snapshot | None = None
+        self._header: str | None = None
+        self._rows_under_header = 0
+
+    def add(self, snapshot: Snapshot, encoding: str, screen: os.terminal_size | None) -> None:
+        self._latest = snapshot
+        self._rows.add(snapshot, encoding)
+
+    def kept(self, encoding: str, screen: os.terminal_size | None) -> list[str]:
+        """The last reports, to draw in place."""
+        if self._latest is None:
+            return []
+        header, *rows = self._rows.lines(self._latest, encoding, screen.columns if screen else None)
+        return [header, *(rows[-max(1, screen.lines - 4) :] if screen else rows)]
+
+    def newest(self, encoding: str, screen: os.terminal_size | None) -> list[str]:
+        """The last report, to print under those before it."""
+        header, *_, row = self.kept(encoding, screen)
+        scrolled_away = screen is not None and self._rows_under_header >= max(10, screen.lines - 2)
+        if header == self._header and not scrolled_away:
+            self._rows_under_header += 1
+            return [row]
+        self._header, self._rows_under_header = header, 1
+        return [header, row]
+
+    def interrupt(self) -> None:
+        """The next report will not be printed under the last."""
+        self._header = None
+
+
+class BlockForm:
+    """The `line` and `table` styles, in which each report stands alone."""
+
+    def __init__(self, style: str, shown: Selection, kept: int) -> None:
+        self._style, self._shown = style, shown
+        self._blocks: deque[list[str]] = deque(maxlen=kept)
+
+    def add(self, snapshot: Snapshot, encoding: str, screen: os.terminal_size | None) -> None:
+        if self._style == "line":
+            self._blocks.append([progress_line(snapshot, encoding, screen.columns if screen else None)])
+        else:
+            columns = screen.columns if screen else PAGE_WIDTH
+            self._blocks.append(report_table(snapshot, self._shown, encoding, columns))
+
+    def kept(self, encoding: str, screen: os.terminal_size | None) -> list[str]:
+        return [line for block in self._blocks for line in block]
+
+    def newest(self, encoding: str, screen: os.terminal_size | None) -> list[str]:
+        return self._blocks[-1]
+
+    def interrupt(self) -> None:
+        pass

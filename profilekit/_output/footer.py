@@ -12,14 +12,12 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TextIO
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, TextIO
 
 from .._render.text import width
-from .._streams import write
-from . import other_bars
-from .taps import Taps
-from .terminal import is_terminal, size_of
+from .._streams import is_terminal, size_of, write
 
 _INDEX = "\x1bD"  # down a line, in the same column, scrolling if need be
 _SAVE_CURSOR, _RESTORE_CURSOR = "\x1b7", "\x1b8"
@@ -69,7 +67,7 @@ class Footer:
     def print(self, stream: TextIO | None, lines: list[str]) -> None:
         """Write whole lines to any stream, clear of the footer and of the program's bars."""
         text = "".join(f"{line}\n" for line in lines)
-        with other_bars.cleared(stream):
+        with _bars_cleared(stream):
             if self.owner is None or stream is None or not is_terminal(stream):
                 write(stream, text)
                 return
@@ -130,7 +128,7 @@ class Footer:
         stream = self._stream
         if stream is None or not is_terminal(stream):
             return
-        size, bars = size_of(stream), other_bars.height()
+        size, bars = size_of(stream), _height_of_bars()
         gap = max(1, bars)
         lines = [_cropped(line, size.columns) for line in lines[max(0, len(lines) + gap - size.lines) :]]
         depth = gap + max(0, len(lines) - 1)
@@ -152,6 +150,68 @@ def _cropped(line: str, columns: int) -> str:
     while width(line) > columns:
         line = line[:-1]
     return line
+
+
+class Taps:
+    """Sends each write to `listener(stream, plain_write, text)`.
+
+    It replaces the stream's `write`, and not `sys.stdout` itself: log handlers and bars that were
+    made earlier hold the stream, and would go round a replacement.
+    """
+
+    def __init__(self, listener: Callable[[TextIO, Callable[[str], int], str], int]) -> None:
+        self._listener = listener
+        self._attached: dict[int, tuple[Any, object, object]] = {}
+
+    def attach(self, stream: Any) -> None:
+        if id(stream) not in self._attached and hasattr(stream, "__dict__"):
+            tap = partial(self._listener, stream, stream.write)
+            self._attached[id(stream)] = stream, tap, vars(stream).get("write")
+            vars(stream)["write"] = tap
+
+    def flush(self) -> None:
+        for stream, _, _ in list(self._attached.values()):
+            with suppress(OSError, ValueError, RuntimeError):  # the program will meet that itself
+                stream.flush()
+
+    def detach_all(self) -> None:
+        attached, self._attached = self._attached, {}
+        for stream, tap, earlier in attached.values():
+            if vars(stream).get("write") is not tap:  # another library has since wrapped ours
+                continue
+            if earlier is None:
+                del vars(stream)["write"]
+            else:
+                vars(stream)["write"] = earlier
+
+
+_BAR_LOCK_PATIENCE = 0.1
+
+
+def _tqdm() -> Any:
+    return getattr(sys.modules.get("tqdm.std"), "tqdm", None)
+
+
+def _height_of_bars() -> int:
+    """The lines that the program's own tqdm bars take, from the cursor's line down."""
+    references = getattr(getattr(_tqdm(), "_instances", None), "data", ())
+    # Copied in one call, as another thread may be opening a bar.
+    return max((abs(getattr(bar(), "pos", 0)) + 1 for bar in list(references)), default=0)
+
+
+@contextmanager
+def _bars_cleared(stream: TextIO | None) -> Iterator[None]:
+    """Hide the program's bars as `tqdm.write` does, with no long wait for a lock that is held."""
+    with ExitStack() as stack:
+        if _height_of_bars():
+            tqdm = _tqdm()
+            for lock in getattr(tqdm.get_lock(), "locks", [tqdm.get_lock()]):
+                if not lock.acquire(timeout=_BAR_LOCK_PATIENCE):
+                    break
+                stack.callback(lock.release)
+            else:
+                stack.enter_context(tqdm.external_write_mode(file=stream, nolock=True))
+        yield
 
 
 FOOTER = Footer()

@@ -5,16 +5,16 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import sys
+import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
 from .._render.selection import Selection
 from .._snapshot import Snapshot
-from .._streams import encoding_of
+from .._streams import can_redraw, encoding_of, is_notebook, size_of
 from .footer import FOOTER
-from .forms import BlockForm, RowForm
-from .notebook import NotebookDisplay
-from .terminal import can_redraw, is_notebook, size_of
 
 _BAR_SECONDS = 0.2
 _NOTEBOOK_SECONDS = 0.5
@@ -58,10 +58,13 @@ class Live:
         )
         return max(gap, _SECONDS_PER_SECTION * self._section_count)
 
-    def draw(self, snapshot: Snapshot, stream: TextIO, form: RowForm | BlockForm) -> None:
+    def draw(
+        self, snapshot: Snapshot, stream: TextIO, history: Callable[[str, os.terminal_size], list[str]]
+    ) -> None:
+        """`history(encoding, size)` gives the lines of the last reports."""
         encoding, size = encoding_of(stream), _size(stream)
         self._section_count = len(snapshot.sections)
-        self._kept = form.kept(encoding, size) if self._has_history else []
+        self._kept = history(encoding, size) if self._has_history else []
         lines = list(self._kept)
         if self._has_bar:
             bar = self._run_bar(snapshot, stream)
@@ -109,3 +112,29 @@ def _leave_footer_at_exit() -> None:
         if FOOTER.owner is not None:
             with suppress(OSError, ValueError):
                 FOOTER.leave()
+
+
+class NotebookDisplay:
+    """An output of its own in the running cell, so prints cannot garble it.
+
+    It is plain text: a widget would need ipywidgets, and would be gone from the saved notebook.
+    """
+
+    def __init__(self) -> None:
+        self._id: str | None = None
+        self._cell: int | None = None
+
+    def show(self, lines: list[str]) -> None:
+        shell = sys.modules["IPython"].get_ipython()
+        update = self._id is not None and self._cell == shell.execution_count
+        if not update:
+            if not lines:
+                return
+            self._id, self._cell = uuid.uuid4().hex, shell.execution_count
+        data = {"text/plain": "\n".join(lines)}
+        shell.display_pub.publish(data, transient={"display_id": self._id}, update=update)
+
+    def leave(self, lines: list[str]) -> None:
+        """Show these lines for good."""
+        self.show(lines)
+        self._id = None

@@ -6,14 +6,13 @@ import logging
 from typing import Any
 
 from .._notices import warn
-from .._render.config import config_lines
-from .._render.line import progress_line
 from .._render.measures import measures, titled
+from .._render.progress import progress_line
 from .._render.selection import Selection, Show
 from .._render.text import printable
-from .._render.totals import totals_table
+from .._render.totals import config_lines, totals_table
 from .._snapshot import Snapshot
-from .base import Output
+from .outputs import Output
 from .verdicts import Verdicts
 
 _PATIENCE = 1.0

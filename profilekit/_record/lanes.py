@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from .._data.keys import Path
 from .._data.maps import PathMap
-from .._data.tallies import Section, add_into
-from .._data.tree import arrange
+from .._data.tallies import Section, add_into, arrange
 from .folding import LOCK, fold
 from .nodes import DETOUR, Lane, no_task
 

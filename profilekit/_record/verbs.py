@@ -7,7 +7,7 @@ import enum
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from .._data.checks import whole_number
+from .._data.arguments import whole_number
 from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
 from . import context, numbers
 from .block import Block, Port, WaitingDecorator
@@ -139,7 +139,7 @@ class Verbs(Port):
         """Add a duration that was measured elsewhere. It is background, and never a step."""
         block = self._block(key)
         if type(seconds) is not float or not 0 <= seconds < 1e300:
-            from .._data.durations import to_seconds
+            from .._data.arguments import to_seconds
 
             seconds = to_seconds("seconds", seconds)
         if (recorder := self._recorder()) and not context.tracing():

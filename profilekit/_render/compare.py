@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._data.compare import Change, Cost, Costs, changes
+from .._analysis.compare import Change, StepCost, StepCosts, changes
 from .._data.figures import Figures
 from .._data.keys import Path
 from .._data.maps import PathMap
@@ -24,7 +24,7 @@ def run_line(name: str, path: str, run: Figures, encoding: str) -> str:
     return printable(f"{name}: {path} ({length}, {ending})", encoding)
 
 
-def comparison_lines(a: Costs, b: Costs, encoding: str) -> list[str]:
+def comparison_lines(a: StepCosts, b: StepCosts, encoding: str) -> list[str]:
     background = list(_section_rows(changes(a.background, b.background), BACKGROUND_MARK))
     rows = [
         *_section_rows(changes(a.foreground, b.foreground)),
@@ -88,5 +88,5 @@ def _percent(fraction: float) -> str:
     return f"{fraction:+.1%}" if fraction < 10 else f"{units.compact(fraction + 1)}x"
 
 
-def _time(cost: Cost | None) -> str:
+def _time(cost: StepCost | None) -> str:
     return units.duration(cost and round(cost.seconds, 10))

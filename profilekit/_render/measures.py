@@ -1,17 +1,21 @@
-"""The sections, values and rates of a report: what each is called, and its figure."""
+"""The sections, values and rates of a progress report: their titles and figures, and their table."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from .._data.figures import Figures, Lap
 from .._data.keys import Key, Path
+from .._data.maps import FrozenMap, KeyMap
 from .._data.tallies import ratio
 from . import units
+from .grid import Table, fitted
+from .progress import progress_line
 from .selection import Selection
-from .tables import BACKGROUND_MARK, path_label
+from .tables import BACKGROUND_MARK, longest_first, path_label, rate_table, section_table, value_table
 
 
 class Measure(NamedTuple):
@@ -71,3 +75,30 @@ def _enum_name(key: Key) -> str:
 def titled(cells: dict[Measure, str], figures: Figures) -> list[str]:
     """`Loss 1.934`, for forms that have no header."""
     return [f"{title} {cells[measure]}" for measure, title in titles(cells, figures).items()]
+
+
+def report_table(figures: Figures, shown: Selection, encoding: str, columns: int) -> list[str]:
+    chosen = replace(
+        figures,
+        values=KeyMap((key, value) for key, value in figures.values.items() if shown.has_label(key.label)),
+        units=FrozenMap((unit, amount) for unit, amount in figures.units.items() if shown.has_rate(unit)),
+    )
+    lines = [progress_line(figures, encoding, columns)]
+    for table in (_sections(figures, shown), value_table(chosen), rate_table(chosen)):
+        if table.rows:
+            lines += [*fitted(table, encoding, columns), ""]
+    return lines
+
+
+def _sections(figures: Figures, shown: Selection) -> Table:
+    """The shown sections, under those that enclose them."""
+    matches = filter(shown.has_section, figures.sections)
+    paths = {path[: depth + 1] for path in matches for depth in range(len(path))}
+    wanted = [
+        *(path in paths for path, _ in longest_first(figures.foreground)),
+        shown.has_label("Untracked"),
+        *(path in paths for path, _ in longest_first(figures.background)),
+    ]
+    table = section_table(figures)
+    rows = [row for row, keep in zip(table.rows, wanted, strict=True) if keep]
+    return Table(table.headers, rows, optional=("p50", "Max", "p99", "Calls", "Total"))

@@ -13,7 +13,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .._data.course import course, pace
+from .._analysis.trend import ordered_points, pace
 from .._data.figures import Figures, Point
 from .._data.tallies import ratio
 from . import units
@@ -46,7 +46,7 @@ def plots(figures: Figures) -> list[tuple[str, str]]:
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         drawn = [("Where the wall clock went", _wall_clock(figures))] if figures.elapsed else []
-        points = _thinned(course(figures))
+        points = _thinned(ordered_points(figures))
         if len(points) > 2:
             drawn.append(("Time per step", _step_times(points)))
             counted = list(points[-1].units)[:_MAX_RATES]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 
 from .._data.figures import Deadline, Figures
 from . import units
@@ -65,3 +66,31 @@ def verdict(deadline: Deadline, total_steps: int) -> str:
     if deadline.last_step is None or deadline.last_step >= total_steps:
         return f"{miss}, in the work after the last step"
     return f"{miss}, reaching step {units.steps(deadline.last_step, total_steps)}"
+
+
+_SEPARATOR = " | "
+
+
+def progress_line(
+    figures: Figures, encoding: str = "ascii", columns: int | None = None, details: Iterable[str] = ()
+) -> str:
+    """ASCII unless told otherwise, as the text may be bound for any stream."""
+    total, finish = figures.total_steps, finish_time(figures, encoding)
+    parts = {
+        "step": f"Step {units.steps(figures.step, total)}",
+        "done": percent(figures.step, total) if total else None,
+        "elapsed": None if total else f"Elapsed {units.duration(figures.elapsed)}",
+        "epoch": f"Epoch {epoch(figures)}" if figures.epoch else None,
+        "pace": None if figures.step_time is None else pace(figures),
+        "details": _SEPARATOR.join(details),
+        "eta": f"ETA {eta(figures, encoding)}",
+        "finish": finish and f"Ends {finish}",
+    }
+
+    def joined() -> str:
+        return _SEPARATOR.join(filter(None, parts.values()))
+
+    for least_useful in ("finish", "done", "elapsed", "epoch", "pace"):
+        if columns is not None and len(joined()) > columns:
+            del parts[least_useful]
+    return joined()

@@ -1,8 +1,9 @@
-"""What a report holds, whichever format it is in."""
+"""What a saved run's report holds in any format, and that report in Markdown."""
 
 from __future__ import annotations
 
 import json
+import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,13 +11,12 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from .._data.figures import Figures
-from .config import config_entries
 from .grid import Table
-from .line import progress_line
-from .ranks import rank_lines, rank_table
-from .tables import BACKGROUND_NOTE, rate_table, section_table, value_table
+from .progress import progress_line
+from .tables import BACKGROUND_NOTE, rank_lines, rank_table, rate_table, section_table, value_table
 from .text import printable
-from .totals import headline
+from .totals import config_entries, headline
+from .verdict import verdict_lines
 
 _ONE_LINE = 10**6
 # As far as gmtime goes on Windows.
@@ -83,3 +83,20 @@ def settings_of(figures: Figures) -> dict[str, str]:
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for name, value in config_entries(figures.config)
     }
+
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=[^\s\d])|(?<=www)\.")
+
+
+def markdown_report(figures: Figures) -> str:
+    blocks = [f"## {_escaped(title(figures))}", *map(_escaped, status_lines(figures))]
+    if verdict := verdict_lines(figures):
+        blocks.append("\n".join(f"> {_escaped(line)}" for line in verdict))
+    for part in parts(figures):
+        table = marked_up(part.table, "pipe", "&emsp;", _escaped)
+        blocks += [f"### {part.title}", table, *map(_escaped, part.notes)]
+    return "\n\n".join(blocks)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -1,14 +1,24 @@
-"""The totals as plain text, within 80 columns."""
+"""The totals and the config as plain text, within 80 columns."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from wcwidth import wrap
 
 from .._data.figures import Figures, Place
 from . import units
 from .grid import PAGE_WIDTH, fitted
-from .ranks import rank_lines, rank_table
-from .tables import BACKGROUND_NOTE, path_label, rate_table, section_table, value_table
+from .tables import (
+    BACKGROUND_NOTE,
+    path_label,
+    rank_lines,
+    rank_table,
+    rate_table,
+    section_table,
+    value_table,
+)
 from .text import printable, shorten, width
 from .verdict import verdict_lines
 
@@ -65,3 +75,23 @@ def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDT
 
 def place_text(place: Place) -> str:
     return f"{units.duration(place.seconds)} into {path_label(place.path)}"
+
+
+def config_lines(config: Mapping[str, Any], encoding: str, columns: int = PAGE_WIDTH) -> list[str]:
+    """`name=value`, as many to a line as fit. No value is cut or split, so each can be searched for."""
+    lines = ["profilekit: config"]
+    for name, value in config_entries(config):
+        text = "  " + printable(f"{name}={value}", encoding)
+        if width(lines[-1] + text) > columns:
+            lines.append("")
+        lines[-1] += text
+    return lines
+
+
+def config_entries(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested names are joined with dots."""
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from config_entries(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .._analysis.findings import Cause, Finding, findings
 from .._data.figures import Figures
-from .._data.verdict import Cause, Finding, findings
 from . import units
 
 # What it is, the run without it, and what to try.

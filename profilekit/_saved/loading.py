@@ -1,17 +1,19 @@
-"""Snapshots from dump files."""
+"""Snapshots from dump files, and finding the latest run in a folder."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from .._analysis.ranks import merge
 from .._data.codec import FormatError, decode
-from .._data.ranks import merge
+from .._data.figures import Figures
 from .._notices import warn
 from .._snapshot import Snapshot
 from . import files
-from .grouping import Span, latest_launch
 
 # Enough to see where the latest launch begins, without reading a folder's whole past.
 _FILES_PER_RANK = 3
@@ -79,3 +81,58 @@ def _sizes_agree(*pair: Snapshot) -> bool:
 def _read(path: Path) -> Snapshot:
     with files.naming(path):
         return decode(files.read_json(path), Snapshot)
+
+
+# A rank's last dump may be this much older than another's start: clocks differ, and runs can be brief.
+_SLACK_SECONDS = 5.0
+
+
+class Span(NamedTuple):
+    """When one rank is known to have been running."""
+
+    start: float
+    end: float
+    rank: int
+
+    @classmethod
+    def of(cls, figures: Figures) -> Span:
+        start = figures.started_at or 0.0
+        return cls(start, max(start, figures.taken_at or 0.0), figures.rank)
+
+
+def latest_launch(spans: Iterable[Span]) -> list[Span]:
+    """The ranks that ran together with the one that started last, lowest first."""
+    ordered = sorted(spans)
+    # Ranks that overlap in time are paired first, so that the slack cannot draw one from its own run.
+    launches = _join(_join([[span] for span in ordered], 0.0), _SLACK_SECONDS)
+    latest = next(launch for launch in launches if ordered[-1] in launch)
+    by_rank = {span.rank: span for span in latest}
+    for other in ordered:
+        own = by_rank.get(other.rank, other)
+        if len(latest) > 1 and own is not other and own.start < other.end and other.start < own.end:
+            raise FormatError(
+                "two runs of one job wrote here at the same time, and their ranks cannot be told apart; "
+                "name one file, or give each run its own folder"
+            )
+    return sorted(latest, key=lambda span: span.rank)
+
+
+@dataclass
+class _Launch:
+    spans: dict[int, Span] = field(default_factory=dict)
+    end: float = 0.0
+
+    def takes(self, group: list[Span], slack: float) -> bool:
+        return group[0].start <= self.end + slack and not any(span.rank in self.spans for span in group)
+
+
+def _join(groups: list[list[Span]], slack: float) -> list[list[Span]]:
+    """Add each group to an earlier one that was still running and has none of its ranks."""
+    launches: list[_Launch] = []
+    for group in groups:
+        launch = next((earlier for earlier in reversed(launches) if earlier.takes(group, slack)), None)
+        if launch is None:
+            launches.append(launch := _Launch())
+        launch.spans.update((span.rank, span) for span in group)
+        launch.end = max(launch.end, *(span.end for span in group))
+    return [list(launch.spans.values()) for launch in launches]

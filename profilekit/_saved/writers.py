@@ -1,4 +1,4 @@
-"""Outputs that keep a file up to date."""
+"""The outputs that `dir=` and `trace=` ask for, each of which keeps a file up to date."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 from .._notices import describe, warn
-from .._output.base import Output
+from .._options import Settings
+from .._output.outputs import Output
 from .._record.recorder import Recorder
 from .._record.timeline import Timeline
 from .._snapshot import Snapshot
@@ -76,3 +77,13 @@ class TimelineWriter(FileWriter):
 
     def release(self) -> None:
         self._recorder.remove_probe(self._timeline)
+
+
+def savers(settings: Settings, recorder: Recorder) -> list[Output]:
+    outputs: list[Output] = [DumpWriter(settings.dir, recorder)] if settings.dir else []
+    if settings.trace:
+        folder = settings.dir or os.getcwd()
+        if not settings.dir:
+            warn(f"trace=True has no dir=, so the timeline will be written to {folder}")
+        outputs.append(TimelineWriter(folder, recorder))
+    return outputs

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from .course import Slowdown, course, longest_call_excess, slowdown, warm_up
-from .figures import Figures
-from .keys import CHECKPOINT, DATA_LOAD, EVAL, Key, Stat, to_key
-from .tallies import Section
+from .._data.figures import Figures
+from .._data.keys import CHECKPOINT, DATA_LOAD, EVAL, Key, Stat, to_key
+from .._data.tallies import Section
+from .trend import Slowdown, longest_call_excess, ordered_points, slowdown, warm_up
 
 _LEAST_STEPS = 10
 _LEAST_SECONDS = 1.0
@@ -42,7 +42,7 @@ def findings(figures: Figures) -> list[Finding]:
     if (steps or fetches.count) < _LEAST_STEPS or figures.elapsed < _LEAST_SECONDS:
         return []
 
-    points = course(figures)
+    points = ordered_points(figures)
     start = warm_up(points)
     seconds = {
         Cause.CHECKPOINT: _gathered(figures, CHECKPOINT).total,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .figures import Figures, Point
-from .tallies import Section
+from .._data.figures import Figures, Point
+from .._data.tallies import Section
 
 # A slow start counts as warm-up only within this part of the steps.
 _WARM_UP_REACH = 0.25
@@ -34,7 +34,7 @@ class Slowdown(NamedTuple):
     """What keeping the early pace would have saved."""
 
 
-def course(figures: Figures) -> list[Point]:
+def ordered_points(figures: Figures) -> list[Point]:
     """The start of the run, then the points of its history that are in order."""
     points = [Point(0.0, figures.start_step)]
     for point in figures.history:

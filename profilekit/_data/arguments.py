@@ -1,10 +1,11 @@
-"""Durations as people type them."""
+"""Checking the whole numbers and durations that users pass, as people type them."""
 
 from __future__ import annotations
 
 import datetime
 import math
 import numbers
+import operator
 import re
 
 Duration = float | str | datetime.timedelta
@@ -61,3 +62,22 @@ def _parse(name: str, typed: str) -> float:
             if all(units) and len(set(units)) == len(units):
                 return sum(amount * unit for amount, unit in parts)
     raise ValueError(f"{name}={typed!r:.120} is not a duration: {_FORMS}")
+
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def whole_number(name: str, number: Any, least: int = 0) -> int:
+    """Takes any integer type, and floats such as `30e9` that are whole."""
+    if isinstance(number, float):
+        if not number.is_integer():
+            raise ValueError(f"{name} must be a whole number, not {number!r}")
+        number = int(number)
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {number!r:.80}")
+    whole = operator.index(number)
+    if whole < least:
+        raise ValueError(f"{name} must be at least {least}, not {whole}")
+    return whole

@@ -16,7 +16,7 @@ MAX_BINS = 256
 END, SECONDS, GAP_END, GAP_SECONDS, GAP_STEPS = range(5)
 
 
-class Timeline:
+class StepBins:
     def __init__(self, origin: float) -> None:
         self.origin = origin
         self.bins: Floats = np.empty((0, 5))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from .figures import Figures, Interval, Lap
-from .maps import FrozenMap, KeyMap, PathMap
-from .tallies import Section, Value, ratio
+from .._data.figures import Figures, Interval, Lap
+from .._data.maps import FrozenMap, KeyMap, PathMap
+from .._data.tallies import Section, Value, ratio
 
 _NO_SECTION = Section()
 _NO_VALUE = Value()

@@ -7,9 +7,9 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from .figures import Figures
-from .keys import Key, Path
-from .tallies import ratio
+from .._data.figures import Figures
+from .._data.keys import Key, Path
+from .._data.tallies import ratio
 
 # MLflow takes at most 250 characters: letters, digits, spaces and _-./ with no "." or ".." as a part.
 _MAX_LENGTH = 250

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from .course import course, excess_until, longest_call_excess
-from .figures import Figures
-from .histogram import Histogram
-from .keys import CHECKPOINT, EVAL, Key, Path
-from .maps import PathMap
-from .tallies import Section, add_into, ratio
+from .._data.figures import Figures
+from .._data.histogram import Histogram
+from .._data.keys import CHECKPOINT, EVAL, Key, Path
+from .._data.maps import PathMap
+from .._data.tallies import Section, add_into, ratio
+from .trend import excess_until, longest_call_excess, ordered_points
 
 _STANDARD_ERRORS = 3
 # Two runs of the same code differ by this much, however steady each one is.
 _LEAST_CHANGE = 0.02
 
 
-class Cost(NamedTuple):
+class StepCost(NamedTuple):
     """Seconds per step, and their standard error."""
 
     seconds: float
@@ -27,8 +27,8 @@ class Cost(NamedTuple):
 class Change(NamedTuple):
     """A side is `None` if that run lacks the section."""
 
-    before: Cost | None
-    after: Cost | None
+    before: StepCost | None
+    after: StepCost | None
 
     @property
     def seconds(self) -> float:
@@ -46,17 +46,17 @@ class Change(NamedTuple):
         return abs(self.seconds) <= max(spread, _LEAST_CHANGE * self.before.seconds)
 
 
-class Costs(NamedTuple):
+class StepCosts(NamedTuple):
     """One run, less the warm-up of its first step, which would count against a shorter run."""
 
     warm_up: float
-    whole: Cost
-    untracked: Cost
-    foreground: dict[Path, Cost]
-    background: dict[Path, Cost]
+    whole: StepCost
+    untracked: StepCost
+    foreground: dict[Path, StepCost]
+    background: dict[Path, StepCost]
 
     @classmethod
-    def of(cls, figures: Figures) -> Costs:
+    def of(cls, figures: Figures) -> StepCosts:
         """The run must have a step."""
         steps, warm_up = figures.step - figures.start_step, _first_step_excess(figures)
         sections = _portable(figures.foreground)
@@ -64,20 +64,20 @@ class Costs(NamedTuple):
         foreground = {path: _cost(section, cuts[path], steps) for path, section in sections.items()}
         background = {path: _cost(s, 0.0, steps) for path, s in _portable(figures.background).items()}
         top = [cost for path, cost in foreground.items() if len(path) == 1]
-        whole = Cost((figures.elapsed - warm_up) / steps, math.hypot(*(cost.error for cost in top)))
+        whole = StepCost((figures.elapsed - warm_up) / steps, math.hypot(*(cost.error for cost in top)))
         # Nothing measures the spread of untracked time, so it is judged against the whole step.
-        untracked = Cost(
+        untracked = StepCost(
             max(0.0, whole.seconds - sum(cost.seconds for cost in top)), whole.seconds * _LEAST_CHANGE / 10
         )
         return cls(warm_up, whole, untracked, foreground, background)
 
 
-def changes(before: dict[Path, Cost], after: dict[Path, Cost]) -> dict[Path, Change]:
+def changes(before: dict[Path, StepCost], after: dict[Path, StepCost]) -> dict[Path, Change]:
     return {path: Change(before.get(path), after.get(path)) for path in {**before, **after}}
 
 
 def _first_step_excess(figures: Figures) -> float:
-    points = course(figures)
+    points = ordered_points(figures)
     if len(points) < 3:
         return 0.0
     steps, seconds = excess_until(points, 1)
@@ -112,10 +112,10 @@ def _warm_up_by_section(sections: dict[Path, Section], warm_up: float) -> dict[P
     return cuts
 
 
-def _cost(section: Section, warm_up: float, steps: int) -> Cost:
+def _cost(section: Section, warm_up: float, steps: int) -> StepCost:
     histogram = _without_longest(section.histogram) if warm_up else section.histogram
     deviation = histogram.deviation() or 0.0
-    return Cost((section.total - warm_up) / steps, deviation * math.sqrt(section.count) / steps)
+    return StepCost((section.total - warm_up) / steps, deviation * math.sqrt(section.count) / steps)
 
 
 def _without_longest(histogram: Histogram) -> Histogram:
