@@ -10,6 +10,7 @@ import importlib
 from ._data.keys import Stat
 from ._default import expect, finish, load_state_dict, snapshot, start, state_dict
 from ._default import verbs as _verbs
+from ._threads import signals_blocked as _signals_blocked
 
 # Here and in the modules that load with this one: importing `typing` would double the time.
 TYPE_CHECKING = False
@@ -66,7 +67,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     def __getattr__(name: str) -> object:
         if name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = found = getattr(importlib.import_module(_LATE[name], __name__), name)
+        with _signals_blocked():  # importing numpy starts threads
+            globals()[name] = found = getattr(importlib.import_module(_LATE[name], __name__), name)
         return found
 
     def __dir__() -> list[str]:

@@ -1,15 +1,20 @@
-"""The default profiler, which the module-level functions use. This is all the global state."""
+"""The module-level functions, and the process's one default run. It holds every fork hook.
+
+This module loads with the package, so all that is slow to import waits for the first use.
+"""
 
 from __future__ import annotations
 
+import os
 import sys
-import threading
+import time
 
-from . import _environment
+from . import _environment, _threads
 from ._data.keys import KeyLike
-from ._record.block import Block
-from ._record.compilers import when_compiled
-from ._record.nodes import NOT_STARTED
+from ._process import fork_warning
+from ._record import compilers
+from ._record.block import Block, Link
+from ._record.timers import NOT_STARTED
 from ._record.verbs import Verbs
 
 TYPE_CHECKING = False
@@ -20,60 +25,77 @@ if TYPE_CHECKING:
 
     from ._data.arguments import Duration
     from ._options import StartOptions
-    from ._process.session import Session
+    from ._process.default_run import DefaultRun
     from ._profiler import Profiler
-    from ._record.recorder import Recorder
     from ._snapshot import Snapshot
 
 
-class _Default(Verbs):
-    """Looks the run up at each call, and starts one at the first."""
+class _DefaultVerbs(Verbs):
+    """The recording functions. Their first call starts the default run."""
 
-    def _recorder(self) -> Recorder | None:
-        if self._local is NOT_STARTED:
-            _begin_on_first_use()
-        return self._connected
+    def __init__(self) -> None:
+        super().__init__()
+        self.link: Link = self._link
+        self.loaded: DefaultRun | None = None
+        self._reports_for_workers = False
 
-    def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
-        if self._local is NOT_STARTED and not _environment.disabled():
-            from ._process.family import when_only_children_recorded
+    def default_run(self) -> DefaultRun:
+        if self.loaded is None:
+            with _threads.signals_blocked():  # importing numpy starts threads
+                from ._process.default_run import DefaultRun
 
-            when_only_children_recorded(_report_for_children)
+            with _threads.LOCK:
+                self.loaded = self.loaded or DefaultRun(self.link)
+        return self.loaded
+
+    def _on_first_use(self) -> None:
+        try:
+            if not (_environment.disabled() or sys.is_finalizing()):
+                self.default_run().run()
+                return
+        except Exception as error:
+            _explain_failed_start(error)
+        self.link.switch(None)
+
+    def _decorate(self, block: Block, function: Any, wait: bool) -> Any:
+        if self.link.local is NOT_STARTED and not (_environment.disabled() or sys.is_finalizing()):
+            compilers.watch_imports()
+            self._report_for_workers_at_exit()
         return super()._decorate(block, function, wait)
+
+    def _report_for_workers_at_exit(self) -> None:
+        """A program may decorate nothing but what its workers call, and so never start a run."""
+        from ._process import family
+
+        def report() -> None:
+            if self.link.local is NOT_STARTED and os.path.isdir(folder):
+                self.default_run().report_for_workers(since)
+
+        if not self._reports_for_workers and not family.is_child() and os.name == "posix":
+            self._reports_for_workers, folder, since = True, family.shared_folder(), time.perf_counter()
+            family.at_exit(report, priority=-1)
 
     def __reduce__(self) -> str:
         return "verbs"
 
 
-verbs = _Default()
-_session: Session | None = None
-_starting = threading.RLock()
+verbs = _DefaultVerbs()
+default_run = verbs.default_run
 
 
-def _the_session() -> Session:
-    global _session
-    if _session is None:  # only then the lock, which a forked child could inherit held
-        with _starting:
-            from ._process.session import Session
-
-            _session = _session or Session(verbs._switch)
-    return _session
-
-
-def _begin_on_first_use() -> None:
-    if _environment.disabled():
-        verbs._switch(None)
-    else:
-        current()
-
-
-def _report_for_children(idle_since: float) -> None:
-    if verbs._local is NOT_STARTED:
-        _the_session().report_for_children(idle_since)
+def _explain_failed_start(error: Exception) -> None:
+    try:
+        from ._errors import reraise_if_from_handler
+        from ._notices import warn_of_failure
+    except (ImportError, OSError, RecursionError):  # for the same reason, most likely
+        return
+    reraise_if_from_handler(error)
+    warn_of_failure("cannot start, so nothing is timed", error)
 
 
 def current() -> Profiler:
-    return _the_session().current()
+    """The default profiler."""
+    return default_run().profiler()
 
 
 def start(**options: Unpack[StartOptions]) -> Profiler:
@@ -82,7 +104,7 @@ def start(**options: Unpack[StartOptions]) -> Profiler:
     It keeps what was recorded before the first `start`, and finishes the run of an earlier one.
     Use the result in `with` to finish at the end of the block.
     """
-    return _the_session().start(options)
+    return default_run().start(options)
 
 
 def finish() -> Snapshot:
@@ -90,7 +112,7 @@ def finish() -> Snapshot:
 
     All is then silent until the next `start()`.
     """
-    return _the_session().finish(sys.exc_info()[1])
+    return default_run().finish(sys.exc_info()[1])
 
 
 def snapshot() -> Snapshot:
@@ -98,7 +120,7 @@ def snapshot() -> Snapshot:
     return current().snapshot()
 
 
-@when_compiled()
+@compilers.when_compiled()
 def expect(key: KeyLike, every_steps: int | None = None, seconds: Duration | None = None) -> None:
     """`Profiler.expect` for the default profiler."""
     current().expect(key, every_steps, seconds)
@@ -116,9 +138,33 @@ def load_state_dict(state: object) -> None:
 
 def reset() -> None:
     """Forget the default run without a word, as if the library were unused."""
-    global _session
-    if _session is not None:
-        _session.abandon()
-    _session = None
-    verbs._switch(None)
-    verbs._local, verbs._loose_tics = NOT_STARTED, {}
+    if verbs.loaded is not None:
+        verbs.loaded.abandon()
+    verbs.loaded = None
+    verbs.link.reset()
+
+
+def _before_fork() -> None:
+    fork_warning.before_fork()
+    if verbs.loaded is not None:
+        verbs.loaded.before_fork()
+
+
+def _after_fork_in_parent() -> None:
+    fork_warning.after_fork_in_parent()
+    if verbs.loaded is not None:
+        verbs.loaded.after_fork()
+
+
+def _after_fork_in_child() -> None:
+    _threads.reset_after_fork()
+    fork_warning.remove_filter()
+    if verbs.loaded is not None:
+        verbs.loaded.become_child()
+
+
+# These cannot be removed again, so they are registered once, and do next to nothing without a run.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

@@ -1,23 +1,23 @@
-"""profilekit's own troubles, told on standard error."""
+"""Reporting profilekit's own troubles on standard error."""
 
 from __future__ import annotations
 
 import sys
 
+from ._errors import ignoring
 from ._render.text import printable
 from ._streams import write
 
 
 def warn(message: str) -> None:
-    """Never raises. It is not `warnings.warn`, which a program may have turned into errors."""
-    try:
+    """Print one line. It is not `warnings.warn`, which a program may have turned into errors."""
+    with ignoring(Exception):
         write(sys.stderr, f"profilekit: {printable(message)}\n")
-    except Exception:
-        pass
 
 
-def describe(error: BaseException) -> str:
-    try:
-        return f"{type(error).__name__}: {error}"[:300]
-    except Exception:
-        return type(error).__name__
+def warn_of_failure(message: str, error: Exception) -> None:
+    """Report an exception that profilekit has caught."""
+    cause = type(error).__name__
+    with ignoring(Exception):
+        cause = f"{cause}: {error}"[:300]
+    warn(f"{message} ({cause})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
 import difflib
 import os
@@ -48,9 +49,11 @@ class StartOptions(ProfilerOptions, total=False):
 class Settings:
     """Checked options, with the environment's settings where the code gave none."""
 
-    def __init__(self, options: Mapping[str, Any], for_start: bool = False) -> None:
-        _check_names(options, for_start)
-        self.for_start = for_start
+    def __init__(self, options: Mapping[str, Any], is_default: bool = False) -> None:
+        _check_names(options, is_default)
+        self.is_default = is_default
+        # Whether it is a separate profiler that has its folder only from the environment.
+        self.is_guest = False
         given = {name: value for name, value in options.items() if value is not None}
 
         def option(name: str, check: Callable[[str, Any], Any], default: Any = None) -> Any:
@@ -86,18 +89,27 @@ class Settings:
         if self.enabled:
             self._read_environment()
 
-    def for_feeding(self) -> Settings:
+    def for_worker(self) -> Settings:
         """For a worker, which shows nothing and writes no dump: its parent does."""
-        feeding = Settings({"enabled": False, "outputs": [], "clock": self.clock, "device": False, "rank": 0})
-        feeding.enabled, feeding.step_key = True, self.step_key
-        return feeding
+        settings = Settings(
+            {"enabled": False, "outputs": [], "clock": self.clock, "device": False, "rank": 0}
+        )
+        settings.enabled, settings.step_key = True, self.step_key
+        return settings
+
+    def for_forked_child(self, seconds_passed: float) -> Settings:
+        """The same options, with the time limit that is left."""
+        settings = copy.copy(self)
+        if self.seconds_allowed is not None:
+            settings.seconds_allowed = self.seconds_allowed - seconds_passed
+        return settings
 
     def _read_environment(self) -> None:
         setting = _environment.setting
         if self.every_seconds is None and self.every_steps is None:
             self.every_seconds, self.every_steps = setting("PROFILEKIT_EVERY", parse_every) or (None, None)
         if self.dir is None:
-            self.dir = setting("PROFILEKIT_DIR", _folder)
+            self.dir, self.is_guest = setting("PROFILEKIT_DIR", _folder), not self.is_default
         if self.rank is None:
             self.rank = setting("PROFILEKIT_RANK", _rank)
         end = _environment.text("SLURM_JOB_END_TIME")
@@ -113,8 +125,8 @@ def parse_every(name: str, text: str) -> tuple[float | None, int | None]:
     return _positive_seconds(name, text), None
 
 
-def _check_names(options: Mapping[str, Any], for_start: bool) -> None:
-    known = (StartOptions if for_start else ProfilerOptions).__optional_keys__
+def _check_names(options: Mapping[str, Any], is_default: bool) -> None:
+    known = (StartOptions if is_default else ProfilerOptions).__optional_keys__
     for name in options:
         if name in known:
             continue

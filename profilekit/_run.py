@@ -1,246 +1,361 @@
-"""One run: a recorder, and the reports that fall due as it goes."""
+"""One run: a registry, the sensors beside it, and a reporter."""
 
 from __future__ import annotations
 
 import math
 import os
-import threading
 import time
-from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from ._analysis.intervals import between
-from ._data.figures import Ending, Figures
-from ._data.maps import FrozenMap
-from ._job.member import Member
+from ._data.figures import Deadline, Ending, Figures, Place, ResumePoint
+from ._data.keys import EVAL, Key, Path
+from ._data.maps import FrozenMap, KeyMap, PathMap
+from ._data.tallies import Section, add_into, arrange
+from ._eta import Forecast
 from ._options import Settings
-from ._output.console import Console
-from ._output.outputs import Outputs
-from ._output.schedule import Percent, Schedule
-from ._reading import read
-from ._record.hardware import Hardware, peak_memory
+from ._output.reporter import Reporter
+from ._record import compilers
+from ._record.block import Link
 from ._record.history import History
-from ._record.recorder import Recorder
-from ._render.totals import headline
-from ._saved.writers import savers
+from ._record.registry import Registry
+from ._saved.lineage import own_lineage
+from ._saved.state import State
+from ._saved.writers import file_writers
+from ._sensors.device import DeviceSensor
+from ._sensors.sensor import Reading, Sensor
 from ._snapshot import Snapshot
+from ._threads import LOCK, native
 
-# The run looks up from the loop at a beat, which slows as it ages. Between kernels, with cold caches,
-# that costs some 100 microseconds.
-_FASTEST_BEAT, _SLOWEST_BEAT = 0.1, 1.0
-_CHORE_SECONDS = 0.5
+# Seconds between polls of the sensors and the reporter. The gap grows with the run, because between
+# kernels, with cold caches, a poll costs some 100 microseconds.
+_SHORTEST_POLL_GAP, _LONGEST_POLL_GAP = 0.1, 1.0
 # How long the totals wait for a report that another thread is delivering.
 _PATIENCE = 1.0
 
 
 class Run:
-    def __init__(self, settings: Settings) -> None:
-        self.recorder = Recorder(settings.clock, self._attend)
+    """Wires the parts of a run together, takes its snapshots, and ends it once."""
+
+    def __init__(self, settings: Settings, for_worker: bool = False) -> None:
+        self._links: list[Link] = []
+        self._begin(settings, for_worker)
+
+    def restart_as_worker(self, settings: Settings) -> None:
+        """In a forked child: start from nothing, and leave the parent's outputs and sensors untouched."""
+        self.registry.stop_due_work()
+        self._begin(settings, for_worker=True)
+
+    def _begin(self, settings: Settings, for_worker: bool) -> None:
+        self.registry = Registry(settings.clock, self._on_due, starts_at_first_use=for_worker)
         self.final: Snapshot | None = None
-        self.history = History()
-        self.start_step = 0
         self.total_steps: int | None = None
         self.steps_per_epoch: int | None = None
-        self._hardware = Hardware(self.recorder)
-        self._member = Member()
-        self.outputs = self._savers = Outputs(())
+        self._reporter = Reporter(self._snapshot)
+        self._device = DeviceSensor(self.registry)
+        self._sensors: tuple[Sensor, ...] = (self._device,)
+        self._history = History()
+        self._start_step = 0
+        self._resumed_from: ResumePoint | None = None
+        # While disabled, a loaded state passes through to the next save.
+        self._held_state = State(Snapshot())
         self._started_at = time.time()
-        # What child processes have recorded, and a call for the first step: both set from above.
-        self.children: Callable[[], Iterable[Figures]] = tuple
-        self.reset_children: Callable[[], object] = tuple
-        self.chores: list[Callable[[], object]] = [self._keep_in_touch]
-        self.on_step: Callable[[], object] | None = None
         self._pid = os.getpid()
-        self._delivery = threading.RLock()
-        self._delivering = False
-        self._reported = Figures()
+        self._next_poll = 0.0
+        # Held while a report or the totals are being delivered.
+        self._delivery = native.RLock()
         self.configure(settings)
 
+    # Settings
+
     def configure(self, settings: Settings) -> None:
-        """Take new settings, keeping what has been recorded."""
-        recorder, progress = self.recorder, self.recorder.progress
-        self.release()
+        """Take new settings, keeping what has been recorded. A disabled run stays disabled."""
+        registry, progress = self.registry, self.registry.progress
         self.settings = settings
+        if not settings.enabled:
+            self._release()
+            return
+        self._reporter.release()
         self.total_steps = settings.total_steps or self.total_steps
         self.steps_per_epoch = settings.steps_per_epoch or self.steps_per_epoch
-        self.outputs = Outputs([Console()] if settings.outputs is None else settings.outputs)
-        recorder.set_clock(settings.clock)
-        self._savers = Outputs(savers(settings, recorder))
-        self._hardware.configure(settings.device, settings.sync)
-        self._member.configure(settings.rank, settings.for_start, shows=bool(self.outputs or self._savers))
-        if not progress.by_hand and settings.step_key != recorder.step_key:
-            recorder.set_step_key(settings.step_key)
-            recorder.watch_pauses()
+        registry.set_clock(settings.clock)
+        self._reporter.configure(settings, file_writers(settings, registry))
+        self._device.configure(settings.device, settings.sync)
+        if not progress.by_hand and settings.step_key != registry.step_key:
+            registry.set_step_key(settings.step_key)
+            registry.watch_for_pauses()
         allowed = settings.seconds_allowed
-        self._limit = None if allowed is None else recorder.clock() + allowed
-        if settings.start_step and not self.start_step and not progress.beginning[0]:
-            self.start_step = settings.start_step
-            progress.begin(progress.step + self.start_step, self.elapsed)
-            self._reported = replace(self._reported, step=self._reported.step + self.start_step)
-            self.history = History()
+        self._time_limit = None if allowed is None else registry.clock() + allowed
+        if settings.start_step and not self._start_step and not progress.beginning[0]:
+            self._start_step = settings.start_step
+            progress.begin(progress.step + self._start_step, self.elapsed)
+            self._reporter.skip_steps(self._start_step)
+            self._history = History()
         else:
-            progress.leave_out_set_up(self.elapsed)
-        self._percent = Percent(settings.on_progress)
-        self.reschedule()
+            progress.leave_out_setup(self.elapsed)
+        self._reschedule()
+        for link in self._links:
+            link.switch(registry)
 
-    def release(self) -> None:
-        self._savers.release()
-        self.outputs.release()
+    def connect(self, link: Link) -> None:
+        """Have this link's calls record here until the run ends."""
+        link.switch(self.registry if self.is_active else None)
+        if self.is_active:
+            self._links.append(link)
 
-    def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
-        """For adapters, which may learn the length of a run only after it has begun."""
-        self.total_steps, self.steps_per_epoch = total_steps, steps_per_epoch
-        self.reschedule()
+    def add_sensor(self, sensor: Sensor) -> None:
+        self._sensors += (sensor,)
 
-    def reschedule(self, reported: Figures | None = None) -> None:
-        """Start counting towards the next report from here."""
-        settings, step = self.settings, self.recorder.progress.step
-        self._reported = reported or self._reported
-        self._schedule = Schedule(settings.every_seconds, settings.every_steps, self.steps_per_epoch)
-        self._schedule.restart(self.elapsed, step)
-        self._percent.replan(self.total_steps, step)
-        self._next_beat = self._next_chores = 0.0
-        self._refreshed = self._refreshed_at_step = -math.inf
-        self._last_step = step
-        self._rearm()
-        self.recorder.close_shortcuts()
+    def remove_sensor(self, sensor: Sensor) -> None:
+        self._sensors = tuple(other for other in self._sensors if other is not sensor)
+        sensor.release()
+
+    @property
+    def is_active(self) -> bool:
+        return self.settings.enabled and self.final is None
+
+    @property
+    def is_delivering(self) -> bool:
+        """Whether the calling thread is in the middle of a report or the totals."""
+        return bool(self._delivery._is_owned())  # noqa: SLF001
 
     @property
     def elapsed(self) -> float:
-        return self.recorder.clock() - self.recorder.progress.origin
+        return self.registry.clock() - self.registry.progress.origin
 
-    def snapshot(self, ending: Ending | None = None, wait: bool = True) -> Snapshot:
-        """With `wait`, numbers that are still on a device are waited for."""
-        if self.final is not None:
-            return self.final
-        self._member.look_around()
-        self._hardware.read(wait=wait and ending is not None)
-        fields = read(self.recorder, self.total_steps, self._limit, self.children(), wait)
-        if ending is not None and ending.place is None:
-            ending = replace(ending, place=fields["place"])
+    @property
+    def step(self) -> int:
+        return self.registry.progress.step
+
+    def expect(self, key: Key, every_steps: int | None, seconds: float | None) -> None:
+        self.registry.progress.expect(key, every_steps, seconds)
+
+    def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
+        """Take the length that an adapter has learned. A plan in the user's own options stands."""
+        plan = (self.settings.total_steps or total_steps, self.settings.steps_per_epoch or steps_per_epoch)
+        if self.is_active and plan != (self.total_steps, self.steps_per_epoch):
+            self.total_steps, self.steps_per_epoch = plan
+            self._reschedule()
+
+    def end_setup(self) -> None:
+        """Imports and loading until now are no part of the first step, nor a reason for a report."""
+        if self.is_active and self.registry.progress.leave_out_setup(self.elapsed):
+            self._reschedule()
+
+    def backdate(self, origin: float) -> None:
+        """Count elapsed time from this earlier reading of the clock."""
+        self.registry.progress.origin = origin
+
+    # Snapshots
+
+    def snapshot(self) -> Snapshot:
+        """The figures now, as the program itself asks for them."""
+        return self._snapshot(may_wait=True, may_ask_length=True)
+
+    def _snapshot(
+        self, may_wait: bool, may_ask_length: bool = False, ending: Ending | None = None
+    ) -> Snapshot:
+        """`may_wait` allows waiting for a device; `may_ask_length`, calling a validation loader's `len`."""
+        if not self.is_active:
+            return self.final or self._held_state.figures
+        registry, progress, job = self.registry, self.registry.progress, self._reporter.job
+        job.update_identity()
+        reading = Reading(ending, may_wait)
+        for sensor in self._sensors:
+            sensor.read(reading)
+        values = dict(registry.values.read(may_wait).items())
+        if may_wait:
+            registry.units.read_from_device()
+        with LOCK:
+            top = registry.foreground_top
+            now, foreground, background = registry.stacks.read(registry.clock)
+            units, step = registry.units.in_order(registry.stacks.units()), progress.step
+            forecast = progress.forecast(top, now, self.total_steps) if self.total_steps else None
+        for other in reading.others:
+            add_into(background, other.sections.items())
+            add_into(values, other.values.items())
+            add_into(units, other.units.items())
+        place = Place(top.path, max(0.0, now - top.start)) if top.path else None
+        if EVAL not in top.path:
+            registry.evaluation = None
         snapshot = Snapshot(
-            **fields,
-            start_step=self.start_step,
+            step=step,
+            start_step=self._start_step,
             total_steps=self.total_steps,
             steps_per_epoch=self.steps_per_epoch,
-            history=self.history.points,
-            config=FrozenMap(self.settings.config),
-            ending=ending,
-            peak_memory=peak_memory(),
-            peak_device_memory=self._hardware.peak_device_memory,
-            rank=self._member.identity.rank,
-            world_size=self._member.identity.world_size,
-            job=self._member.job,
+            elapsed=max(0.0, now - progress.origin),
+            taken_at=time.time(),
             started_at=self._started_at,
+            eta=forecast.seconds if forecast else None,
+            eta_range=(forecast.low, forecast.high) if forecast else None,
+            deadline=None if self._time_limit is None else _deadline(self._time_limit - now, forecast),
+            foreground=foreground,
+            background=arrange(background),
+            values=KeyMap(values),
+            units=FrozenMap(units),
+            history=self._history.points,
+            place=place,
+            evaluation=(evaluation := registry.evaluation) and evaluation.progress(may_ask_length),
+            ending=ending and replace(ending, place=ending.place or place),
+            config=FrozenMap(self.settings.config),
+            rank=job.identity.rank,
+            world_size=job.identity.world_size,
+            job=job.name,
+            declared_pauses=progress.declared_pauses,
+            resumed_from=self._resumed_from,
+            lineage=own_lineage(self.settings.is_guest) if self.settings.dir else None,
+            **reading.fields,
         )
-        return replace(snapshot, interval=between(self._reported, snapshot))
+        return replace(snapshot, interval=between(self._reporter.last_reported, snapshot))
 
-    def totals(self, ending: Ending, wait: bool = True) -> Snapshot:
-        """Deliver the totals. A final ending is delivered once, whoever else asks."""
+    # Saving and resuming
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self.settings.enabled:
+            return self._held_state.to_dict()
+        figures, progress = self._snapshot(may_wait=True), self.registry.progress
+        with LOCK:
+            pauses = progress.current_pauses(self.registry.foreground_top, self.registry.clock())
+            # Another thread may have stepped since the snapshot.
+            figures = replace(figures, step=int(progress.estimator.step))
+            return State(figures, progress.estimator, progress.by_hand, pauses).to_dict()
+
+    def load_state_dict(self, data: object) -> None:
+        """Replace what has been recorded. The clock goes on from the moment of the save."""
+        state = State.from_dict(data)
+        registry, progress, saved = self.registry, self.registry.progress, state.figures
+        if not self.is_active:
+            self._held_state = state._replace(figures=replace(saved, eta=None, eta_range=None))
+            return
+        foreground, background = _closed(saved.foreground), _closed(saved.background)
+        with LOCK:
+            now = registry.clock()
+            registry.units.take_unread()
+            registry.stacks.restore(now, foreground, background, dict(saved.units))
+            registry.values.restore(saved.values)
+            registry.watch_for_pauses()
+            if state.by_hand:
+                registry.count_steps_by_hand()
+            progress.origin = now - saved.elapsed
+            progress.declare_pauses(saved.declared_pauses)
+            progress.begin(saved.step, saved.elapsed, state.estimator)
+        for sensor in self._sensors:
+            sensor.restore(saved)
+        self._start_step, self._history = saved.start_step, History(saved.history)
+        self._resumed_from = ResumePoint(saved.step, saved.elapsed, PathMap(foreground), saved.units)
+        if self.settings.total_steps is None:
+            self.total_steps = saved.total_steps
+            self.steps_per_epoch = self.settings.steps_per_epoch or saved.steps_per_epoch
+        self._reporter.last_reported = Figures(
+            step=saved.step,
+            elapsed=saved.elapsed,
+            foreground=PathMap(foreground),
+            background=PathMap(background),
+            values=saved.values,
+            units=saved.units,
+        )
+        self._reschedule()
+
+    # Ending
+
+    def finish_after(self, error: BaseException | None, otherwise: str) -> Snapshot:
+        """End because of this exception; or, with none, for the reason `otherwise`."""
+        return self.give_totals(self.registry.ending_for(error, otherwise))
+
+    def give_totals(self, ending: Ending) -> Snapshot:
+        """Deliver the totals and return them. A final ending is delivered once, whoever else asks."""
         locked = self._delivery.acquire(timeout=_PATIENCE)
         try:
-            if self.final is not None:
-                return self.final
-            snapshot = self.snapshot(ending, wait)
-            if os.getpid() == self._pid:
-                snapshot = self._member.conclude(snapshot)
-            if self.final is not None:  # a signal handler on this thread came first
-                return self.final
-            if ending.final:
-                self.final = snapshot
-            if os.getpid() == self._pid:
-                if not ending.failed:
-                    self._percent.reach(snapshot.step)
-                self._deliver(snapshot)
+            # A device that has failed or hung must not hold up the news of it.
+            totals = self._snapshot(may_wait=ending.final and not ending.failed, ending=ending)
+            is_own_process = os.getpid() == self._pid
+            if self.is_active and is_own_process:
+                totals = self._reporter.job.with_other_ranks(totals)
+            with LOCK:
+                if not self.is_active:  # another thread or a signal handler came first
+                    return self.final or totals
+                self.final = totals if ending.final else None
+            try:
+                if is_own_process:
+                    self._reporter.deliver_totals(totals)
+            finally:
                 if ending.final:
-                    self.release()
-            return snapshot
+                    self._release()
+            return totals
         finally:
             if locked:
                 self._delivery.release()
 
     def notice(self, message: str) -> None:
-        rank = self._member.identity.rank
-        self.outputs.notice(f"rank {rank}: {message}" if rank else message)
+        """Give one line of news through the outputs."""
+        self._reporter.notice(message)
 
-    def _attend(self, now: float, stepped: bool) -> None:
-        progress = self.recorder.progress
-        if stepped and (on_step := self.on_step):
-            self.on_step = None
-            on_step()
-        if self.final is not None or os.getpid() != self._pid:  # a forked copy must keep quiet
-            self.recorder.wake_at(math.inf)
-            progress.attend_at(math.inf)
-        # Only a step that is due waits for another thread's report. None starts from inside an output.
-        elif self._delivery.acquire(
-            timeout=_PATIENCE if stepped and progress.step >= progress.due_step else 0
-        ):
-            try:
-                if not self._delivering and self.final is None:
-                    self._delivering = True
-                    try:
-                        self._do_what_is_due(now - progress.origin, stepped)
-                    finally:
-                        self._delivering = False
-            finally:
+    def _release(self) -> None:
+        self.registry.stop_due_work()
+        while self._links:
+            self._links.pop().switch(None)
+        if os.getpid() == self._pid:
+            self._reporter.release()
+            for sensor in self._sensors:
+                self.remove_sensor(sensor)
+
+    # Work that falls due
+
+    def _on_due(self, now: float, stepped: bool) -> None:
+        progress = self.registry.progress
+        if os.getpid() != self._pid:  # a forked copy must keep quiet
+            self.registry.stop_due_work()
+            return
+        if self.is_delivering:  # an output is using the profiler itself
+            return
+        # Only a step that is due waits for another thread's report.
+        must_report = stepped and progress.step >= progress.due_step
+        try:
+            if self._delivery.acquire(timeout=_PATIENCE if must_report else 0) and self.is_active:
+                self._do_due_work(now - progress.origin, stepped)
+        finally:
+            if self._delivery._is_owned():  # noqa: SLF001  (Ctrl-C can come right after `acquire`)
                 self._delivery.release()
 
-    def _do_what_is_due(self, elapsed: float, stepped: bool) -> None:
-        recorder, schedule = self.recorder, self._schedule
-        step = recorder.progress.step
-        if elapsed >= self._next_beat:
-            slowest = self.outputs.refresh_seconds or _SLOWEST_BEAT
-            self._next_beat = elapsed + min(slowest, max(_FASTEST_BEAT, elapsed / 100))
-        self._hardware.look_for_cuda()
-        if elapsed >= self._next_chores or (stepped and self.history.wants_every_step):
-            self._next_chores = elapsed + _CHORE_SECONDS
-            for chore in self.chores:
-                chore()
+    def _do_due_work(self, elapsed: float, stepped: bool) -> None:
+        registry = self.registry
+        compilers.notice_imports()
+        for sensor in self._sensors:
+            sensor.poll(elapsed, stepped)
+        if elapsed >= self._next_poll:
+            longest = self._reporter.redraw_seconds or _LONGEST_POLL_GAP
+            self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
+        step = self.step
         if stepped:
-            if step <= self._last_step:  # the first `step()` has replaced the count
-                schedule.recount(step - 1)
-            self._last_step = step
-            self.history.note(recorder, elapsed, step)
-            self._percent.reach(step)
-            due = schedule.due_at_step(elapsed, step)
-        else:
-            due = schedule.due_between_steps(elapsed, bool(self.total_steps) or recorder.has_steps)
-        if due:
-            schedule.reported(elapsed, step)
-            self._report()
-        elif self.outputs.refresh_seconds and not self._member.identity.rank:
-            self._refresh(elapsed, stepped, self.outputs.refresh_seconds)
-        self._rearm()
+            self._history.note(registry, elapsed, step)
+        self._reporter.report_if_due(elapsed, step, stepped, bool(self.total_steps) or registry.has_steps)
+        self._set_next_due()
         if not stepped:
-            recorder.progress.attend_next()
+            registry.progress.make_next_step_due()
 
-    def _refresh(self, elapsed: float, stepped: bool, gap: float) -> None:
-        """Steps have the first claim, or a bar would always be drawn just before its step ends."""
-        if elapsed >= (self._refreshed_at_step + gap if stepped else self._refreshed + 2 * gap):
-            self._refreshed = elapsed
-            if stepped:
-                self._refreshed_at_step = elapsed
-            self.outputs.refresh(self.snapshot(wait=False))
+    def _reschedule(self) -> None:
+        self._reporter.restart(self.elapsed, self.step, self.total_steps, self.steps_per_epoch)
+        self._next_poll = 0.0
+        self._set_next_due()
+        self.registry.drop_shortcuts()
 
-    def _report(self) -> None:
-        if (self.outputs or self._savers) and self.final is None:
-            self._reported = snapshot = self.snapshot()
-            self._deliver(snapshot)
+    def _set_next_due(self) -> None:
+        progress = self.registry.progress
+        next_time = min(self._next_poll, self._reporter.next_time) if self.is_active else math.inf
+        self.registry.set_due_time(progress.origin + next_time)
+        progress.set_due_step(self._reporter.next_step)
+        if self._history.wants_every_step:
+            progress.make_next_step_due()
 
-    def _deliver(self, snapshot: Snapshot) -> None:
-        self._savers.deliver(snapshot)
-        ending = snapshot.ending
-        if not snapshot.rank:
-            self.outputs.deliver(snapshot)
-        elif ending is not None and (ending.failed or not ending.final):
-            self.notice(headline(snapshot, columns=1000)[0].removeprefix("profilekit: "))
 
-    def _keep_in_touch(self) -> None:
-        self._member.keep_in_touch(lambda: self.snapshot(wait=False))
+def _deadline(seconds_left: float, forecast: Forecast | None) -> Deadline:
+    if forecast is None:
+        return Deadline(seconds_left)
+    overrun = max(0.0, forecast.seconds + forecast.closing - seconds_left)
+    return Deadline(seconds_left, not overrun, overrun, forecast.step_at(max(0.0, seconds_left)))
 
-    def _rearm(self) -> None:
-        progress = self.recorder.progress
-        self.recorder.wake_at(progress.origin + min(self._next_beat, self._schedule.next_time))
-        progress.attend_at(min(self._schedule.next_step, self._percent.next_step))
-        if self.history.wants_every_step or self.on_step:
-            progress.attend_next()
+
+def _closed(sections: PathMap[Section]) -> dict[Path, Section]:
+    """What was open at the save keeps its time, and never finishes a call."""
+    return {path: replace(section, open_calls=0, open_time=0.0) for path, section in sections.items()}

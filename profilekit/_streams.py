@@ -9,6 +9,8 @@ import shutil
 import weakref
 from typing import TextIO
 
+from ._errors import ignoring
+
 # Files that took nothing last time. Waiting on them at every report would slow the run to a crawl.
 _blocked: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
@@ -60,10 +62,9 @@ def _is_writable(file: io.FileIO, patience: float) -> bool:
 
 
 def is_terminal(stream: TextIO | None) -> bool:
-    try:
+    with ignoring(AttributeError, ValueError):  # the program's own kind of stream, or a closed one
         return stream is not None and stream.isatty() and not is_notebook(stream)
-    except (AttributeError, ValueError):  # the program's own kind of stream, or a closed one
-        return False
+    return False
 
 
 def is_notebook(stream: TextIO | None) -> bool:
@@ -75,8 +76,8 @@ def can_redraw(stream: TextIO | None) -> bool:
 
 
 def size_of(terminal: TextIO) -> os.terminal_size:
-    try:
+    with ignoring(AttributeError, OSError, ValueError):
         size = os.get_terminal_size(terminal.fileno())
-    except (AttributeError, OSError, ValueError):
-        return shutil.get_terminal_size()
-    return size if size.columns and size.lines else shutil.get_terminal_size()
+        if size.columns and size.lines:
+            return size
+    return shutil.get_terminal_size()

@@ -1,10 +1,13 @@
 """The module-level functions, and the ways that a run ends without a signal."""
 
+import _signal
 import contextlib
+import faulthandler
 import io
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -163,21 +166,29 @@ def test_a_second_start_finishes_the_first_run_and_adds_no_hook():
     assert [(each.step, each.ending.reason) for each in first + second] == [(1, "finished"), (0, "finished")]
 
 
-def process_state():
+def what_the_program_sees():
     wakeup = signal.set_wakeup_fd(-1)
     signal.set_wakeup_fd(wakeup)
     handlers = [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)]
     return handlers, wakeup, threading.enumerate(), sorted(os.listdir("/dev/fd"))
 
 
+def what_is_installed():
+    with open("/proc/self/status") as status:
+        caught = [line for line in status if line.startswith("SigCgt")]
+    return caught, len(sys._current_frames()), _signal.signal, faulthandler.register, what_the_program_sees()
+
+
 def test_a_profiler_installs_nothing_and_finish_gives_everything_back():
-    before = process_state()
+    before, seen = what_is_installed(), what_the_program_sees()
     Profiler().step()
-    assert process_state() == before
+    assert what_is_installed() == before
     profilekit.start(outputs=[], dump_signal=signal.SIGUSR1)
-    assert process_state() != before
+    assert what_is_installed() != before
+    assert what_the_program_sees() == seen
     profilekit.finish()
-    assert process_state() == before
+    time.sleep(0.1)
+    assert what_is_installed() == before
 
 
 def test_an_idle_program_prints_no_rows():

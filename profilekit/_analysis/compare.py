@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._data.figures import Figures
 from .._data.histogram import Histogram
-from .._data.keys import CHECKPOINT, EVAL, Key, Path
+from .._data.keys import Key, Path, in_pause
 from .._data.maps import PathMap
 from .._data.tallies import Section, add_into, ratio
 from .trend import excess_until, longest_call_excess, ordered_points
@@ -60,7 +60,7 @@ class StepCosts(NamedTuple):
         """The run must have a step."""
         steps, warm_up = figures.step - figures.start_step, _first_step_excess(figures)
         sections = _portable(figures.foreground)
-        cuts = _warm_up_by_section(sections, warm_up)
+        cuts = _warm_up_by_section(sections, warm_up, frozenset(map(_portable_key, figures.pause_keys)))
         foreground = {path: _cost(section, cuts[path], steps) for path, section in sections.items()}
         background = {path: _cost(s, 0.0, steps) for path, s in _portable(figures.background).items()}
         top = [cost for path, cost in foreground.items() if len(path) == 1]
@@ -86,22 +86,23 @@ def _first_step_excess(figures: Figures) -> float:
 
 
 def _portable(sections: PathMap[Section]) -> dict[Path, Section]:
+    return add_into({}, ((tuple(map(_portable_key, path)), section) for path, section in sections.items()))
+
+
+def _portable_key(key: Key) -> Key:
     """An enum is the same one after it has moved to another module."""
-    renamed = (
-        (tuple(Key(key.label, key.origin.rpartition(":")[2]) for key in path), section)
-        for path, section in sections.items()
-    )
-    return add_into({}, renamed)
+    return Key(key.label, key.origin.rpartition(":")[2])
 
 
-def _warm_up_by_section(sections: dict[Path, Section], warm_up: float) -> dict[Path, float]:
+def _warm_up_by_section(
+    sections: dict[Path, Section], warm_up: float, pauses: frozenset[Key]
+) -> dict[Path, float]:
     """Nothing records where the warm-up went, so it is put down to the longest calls."""
-    pauses = {EVAL.label, CHECKPOINT.label}
     room: dict[Path, float] = {}
     inside: dict[Path, float] = {}
     for path in sorted(sections, key=len, reverse=True):
         section = sections[path]
-        own = 0.0 if any(key.label in pauses for key in path) else longest_call_excess(section)
+        own = 0.0 if in_pause(path, pauses) else longest_call_excess(section)
         room[path] = min(section.total, max(own, inside.get(path, 0.0)))
         add_into(inside, [(path[:-1], room[path])])
     cuts: dict[Path, float] = {}

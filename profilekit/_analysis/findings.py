@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .._data.figures import Figures
-from .._data.keys import CHECKPOINT, DATA_LOAD, EVAL, Key, Stat, to_key
+from .._data.keys import CHECKPOINT, DATA_LOAD, EVAL, Key, Stat, in_pause, is_pause, to_key
 from .._data.tallies import Section
 from .trend import Slowdown, longest_call_excess, ordered_points, slowdown, warm_up
 
@@ -23,6 +24,7 @@ class Cause(enum.Enum):
     CHECKPOINT = enum.auto()
     VALIDATION = enum.auto()
     VALIDATION_DATA = enum.auto()
+    DECLARED_PAUSE = enum.auto()
     WARM_UP = enum.auto()
     SLOWDOWN = enum.auto()
     UNTRACKED = enum.auto()
@@ -33,11 +35,12 @@ class Finding(NamedTuple):
     share: float
     """Of the whole wall clock: the most that removing the cause could save."""
     slowdown: Slowdown | None = None
+    label: str = ""
 
 
 def findings(figures: Figures) -> list[Finding]:
     """Largest first. None while the run is too short to tell."""
-    fetches = _gathered(figures, DATA_LOAD, outside=(EVAL, CHECKPOINT))
+    fetches = _gathered(figures, DATA_LOAD, outside=figures.pause_keys)
     steps = figures.step - figures.start_step
     if (steps or fetches.count) < _LEAST_STEPS or figures.elapsed < _LEAST_SECONDS:
         return []
@@ -60,10 +63,19 @@ def findings(figures: Figures) -> list[Finding]:
         for cause, lost in seconds.items()
         if lost >= figures.elapsed * (_LEAST_UNTRACKED_SHARE if cause is Cause.UNTRACKED else _LEAST_SHARE)
     ]
+    for key in figures.pause_keys - {EVAL, CHECKPOINT}:
+        calls = (
+            s
+            for path, s in figures.foreground.items()
+            if path[-1] == key and is_pause(path, figures.pause_keys)
+        )
+        share = sum(section.total for section in calls) / figures.elapsed
+        if share >= _LEAST_SHARE:
+            found.append(Finding(Cause.DECLARED_PAUSE, min(1.0, share), label=key.label))
     return sorted(found, key=lambda finding: -finding.share)
 
 
-def _gathered(figures: Figures, key: Key, outside: tuple[Key, ...] = ()) -> Section:
+def _gathered(figures: Figures, key: Key, outside: Collection[Key] = ()) -> Section:
     """Every foreground section with this key, wherever it is nested."""
     wanted = (
         section
@@ -82,7 +94,7 @@ def _longest_calls_excess(figures: Figures) -> float:
     return sum(
         longest_call_excess(section)
         for path, section in figures.foreground.items()
-        if len(path) == 1 and path[0] not in (EVAL, CHECKPOINT)
+        if len(path) == 1 and not in_pause(path, figures.pause_keys)
     )
 
 

@@ -29,7 +29,7 @@ def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
     Without `expect_endings`, only ranks that were never heard from are.
     """
     each = sorted({figures.rank: figures for figures in snapshots}.values(), key=lambda figures: figures.rank)
-    lead = each[0]
+    lead, each = each[0], list(map(_since_resume, each))
     world_size = max(max(figures.world_size, figures.rank + 1) for figures in each)
     if world_size == 1:
         return lead
@@ -58,6 +58,34 @@ def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
         straggler=find_straggler(each),
     )
     return replace(lead, ranks=ranks)
+
+
+def _since_resume(figures: F) -> F:
+    """What this rank recorded itself. Trainers save only rank 0's state, and give that to every rank."""
+    before = figures.resumed_from
+    if before is None or figures.step <= before.step:
+        return figures
+
+    def since(now: Section, then: Section) -> Section:
+        on_device = now.device_total and max(0.0, now.device_total - (then.device_total or 0.0))
+        return replace(
+            now,
+            count=max(0, now.count - then.count),
+            total=max(0.0, now.total - then.total),
+            histogram=now.histogram.without(then.histogram),
+            device_total=on_device,
+        )
+
+    sections = {
+        path: since(now, before.foreground.get(path, Section())) for path, now in figures.foreground.items()
+    }
+    return replace(
+        figures,
+        start_step=before.step,
+        elapsed=max(0.0, figures.elapsed - before.elapsed),
+        foreground=PathMap(sections),
+        units=FrozenMap({name: amount - before.units.get(name, 0) for name, amount in figures.units.items()}),
+    )
 
 
 def _spread(by_rank: dict[int, float]) -> Spread:

@@ -1,6 +1,6 @@
 """What a run's history says of its pace: the warm-up, and any slowing down.
 
-Validation and checkpoints are left out of every time here.
+Pauses are left out of every time here.
 """
 
 from __future__ import annotations

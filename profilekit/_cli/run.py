@@ -23,25 +23,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     """The script's exceptions and `sys.exit` pass through, so that Python ends as it would have."""
-    from ..integrations import _preset
+    from .._default import default_run
+
+    default = default_run()
     from ..integrations._torch import patches
-    from . import script as _script
+    from . import script
 
     try:
         target, *rest = _command(arguments)
-        profiler = _preset.start(_options(arguments))
+        run = default.start_with_presets(_options(arguments))
     except ValueError as error:
         print(f"profilekit run: error: {error}", file=sys.stderr)
         return 2
-    if profiler._run is not None:
-        patches.install(arguments.epochs)
+    torch_patches = patches.TorchPatches(arguments.epochs)
+    if run.is_active:
+        torch_patches.install()
     try:
-        (_script.run_module if arguments.module else _script.run_path)(target, rest)
+        (script.run_module if arguments.module else script.run_path)(target, rest)
     except BaseException as error:
-        patches.script_ended(failed=not isinstance(error, SystemExit))
-        _script.hide_our_frames(patches)
+        torch_patches.script_ended(failed=not isinstance(error, SystemExit))
+        script.hide_our_frames(patches)
         raise
-    patches.script_ended(failed=False)
+    torch_patches.script_ended(failed=False)
     return 0
 
 

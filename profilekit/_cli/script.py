@@ -11,13 +11,15 @@ import sys
 import types
 from collections.abc import Iterator
 
+# What `python -m` calls.
+_run_module_as_main = vars(runpy)["_run_module_as_main"]
 # An emptied module's functions stop working, and ours are still on the stack.
 _former_mains: list[types.ModuleType] = []
 
 
 def run_module(name: str, arguments: list[str]) -> None:
     _become_main(["-m", *arguments], os.getcwd())
-    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # what `python -m` calls
+    _run_module_as_main(name)
 
 
 def run_path(path: str, arguments: list[str]) -> None:
@@ -25,7 +27,7 @@ def run_path(path: str, arguments: list[str]) -> None:
     absolute = os.path.join(os.getcwd(), path)
     if pkgutil.get_importer(absolute) is not None:
         _become_main([path, *arguments], absolute, needs_folder=True)
-        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+        _run_module_as_main("__main__", alter_argv=False)
         return
     main = _become_main([path, *arguments], os.path.dirname(os.path.realpath(path)))
     loader = importlib.machinery.SourceFileLoader("__main__", absolute)

@@ -78,6 +78,10 @@ def _check(figures: Figures) -> None:
             raise FormatError(f"{name}: expected 1 or more, found 0")
     if max(figures.rank + 1, figures.world_size) > MAX_RANKS:
         raise FormatError(f"more ranks than the limit of {MAX_RANKS:,}")
+    places = [place.path for place in (figures.place, figures.ending and figures.ending.place) if place]
+    others = [*(figures.ranks.sections if figures.ranks else ()), *figures.interval.sections, *places]
+    if not all([*figures.foreground, *figures.background, *others]):  # only Untracked has an empty path
+        raise FormatError(f"a path has 1 to {MAX_PATH_DEPTH:,} keys, not 0")
     for sections in (figures.foreground, figures.background):
         paths = {(), *sections}
         for path in sections:
@@ -146,7 +150,7 @@ def _setting(data: Any, depth: int = 0) -> Any:
 
 
 def _path(data: Any) -> Path:
-    if not 1 <= len(_expect(data, (list, tuple), "a path")) <= MAX_PATH_DEPTH:
+    if len(_expect(data, (list, tuple), "a path")) > MAX_PATH_DEPTH:
         raise FormatError(f"a path has 1 to {MAX_PATH_DEPTH:,} keys, not {len(data):,}")
     return tuple(map(_key, data))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from .keys import Key, KeyLike, Path
+from .keys import Key, KeyLike, Path, pause_keys
 from .maps import FrozenMap, KeyMap, PathMap
 from .tallies import Section, Value, add_into, rates_of, ratio
 
@@ -86,7 +86,7 @@ class Point:
     elapsed: float
     step: int
     paused: float = 0.0
-    """Foreground seconds in Eval and Checkpoint."""
+    """Foreground seconds in pauses."""
     units: FrozenMap[str, float] = field(default_factory=FrozenMap)
 
 
@@ -125,6 +125,26 @@ class Ranks:
     rates: FrozenMap[str, float]
     """The whole job's units per second."""
     straggler: Straggler | None = None
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """The totals that a run was given by `load_state_dict`, which may be another rank's."""
+
+    step: int
+    elapsed: float
+    foreground: PathMap[Section] = field(default_factory=PathMap)
+    units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Which process a dump is from, for telling a folder's run from its helpers."""
+
+    process: str
+    ancestors: tuple[str, ...] = ()
+    is_guest: bool = False
+    """It is a separate `Profiler` that found the folder in `PROFILEKIT_DIR`, as a library's may."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +189,11 @@ class Figures:
     """Unix time at which this process began the run, whatever it resumed from."""
     ranks: Ranks | None = None
     """Set on rank 0's totals, and by `load` of a job's folder. The other fields are one rank's."""
+    declared_pauses: tuple[Key, ...] = ()
+    """The keys that were given to `expect`."""
+    resumed_from: ResumePoint | None = field(default=None, repr=False)
+    lineage: Lineage | None = field(default=None, repr=False)
+    """Set if the run writes dumps."""
 
     @cached_property
     def sections(self) -> PathMap[Section]:
@@ -180,6 +205,10 @@ class Figures:
 
     def __contains__(self, path: KeyLike | tuple[KeyLike, ...] | Path) -> bool:
         return path in self.sections
+
+    @property
+    def pause_keys(self) -> frozenset[Key]:
+        return pause_keys(self.declared_pauses)
 
     @property
     def untracked(self) -> float:

@@ -71,6 +71,11 @@ class Histogram:
             counts[part.first - first : part.first - first + len(part.counts)] += part.counts
         return Histogram(first, counts)
 
+    def without(self, earlier: Histogram) -> Histogram:
+        """The calls that have been added since it was `earlier`."""
+        remaining = self + Histogram(earlier.first, -earlier.counts)
+        return Histogram(remaining.first, remaining.counts.clip(0))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Histogram) and self.sparse() == other.sparse()
 

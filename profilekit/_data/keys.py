@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import weakref
 from collections import namedtuple
+from collections.abc import Iterable
 
 
 class Stat(enum.Enum):
@@ -88,3 +89,18 @@ DATA_LOAD = to_key(Stat.DATA_LOAD)
 EVAL = to_key(Stat.EVAL)
 CHECKPOINT = to_key(Stat.CHECKPOINT)
 BUILT_IN = frozenset(map(to_key, Stat))
+
+
+def pause_keys(declared: Iterable[Key]) -> frozenset[Key]:
+    """The keys of pauses: Eval, Checkpoint, and those that the program has given to `expect`."""
+    return frozenset((EVAL, CHECKPOINT, *declared))
+
+
+def in_pause(path: Path, pauses: frozenset[Key]) -> bool:
+    """Whether this section is a pause or lies inside one."""
+    return not pauses.isdisjoint(path)
+
+
+def is_pause(path: Path, pauses: frozenset[Key]) -> bool:
+    """Whether this section is a pause that no other pause encloses."""
+    return path[-1] in pauses and not in_pause(path[:-1], pauses)

@@ -33,6 +33,11 @@ class Estimator:
         self._fitted: _Fit | None = None
         self._resumed = False
 
+    @property
+    def step(self) -> float:
+        """The last step that it has been given."""
+        return self._steps_seen.step
+
     def advance(self, steps: Floats, times: Floats, pauses: Sequence[Pause] = ()) -> None:
         """Add marks: the step reached, and when. `pauses` fell in the gap before the last of them."""
         seconds = differences(times, self._time)

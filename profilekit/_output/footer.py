@@ -12,10 +12,11 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TextIO
 
+from .._errors import ignoring
 from .._render.text import width
 from .._streams import is_terminal, size_of, write
 
@@ -34,7 +35,8 @@ class Footer:
     """A process has one, as two on a screen would draw over each other. `owner` is who has it."""
 
     def __init__(self) -> None:
-        self.owner: object = None
+        self._pid = os.getpid()
+        self._owner: object = None
         self._stream: TextIO | None = None
         self._lines: list[str] = []
         self._taps = Taps(self._pass_on)
@@ -42,12 +44,17 @@ class Footer:
         self._lock = threading.RLock()
         self._busy = False
 
+    @property
+    def owner(self) -> object:
+        self._notice_fork()
+        return self._owner
+
     def show(self, owner: object, stream: TextIO, lines: list[str]) -> None:
         with self._turn() as mine:
             if mine:
                 if stream is not self._stream:
                     self._draw([])
-                self.owner, self._stream, self._lines = owner, stream, lines
+                self._owner, self._stream, self._lines = owner, stream, lines
                 for each in (stream, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                     if each is not None and is_terminal(each):
                         self._taps.attach(each)
@@ -60,7 +67,7 @@ class Footer:
         try:
             self.print(stream, kept)
         finally:
-            self.owner = self._stream = None
+            self._owner = self._stream = None
             self._open_line = ""
             self._taps.detach_all()
 
@@ -80,10 +87,11 @@ class Footer:
                 if mine and self._lines:
                     self._draw(self._lines)
 
-    def after_fork(self) -> None:
+    def _notice_fork(self) -> None:
         """A child still erases the footer from under what it prints, but leaves drawing to its parent."""
-        self.owner, self._lines = None, []
-        self._lock, self._busy = threading.RLock(), False
+        if self._pid != os.getpid():
+            self._pid, self._owner, self._lines = os.getpid(), None, []
+            self._lock, self._busy = threading.RLock(), False
 
     def _fresh_line(self, stream: TextIO) -> str:
         """Text that takes the cursor off the program's unfinished line, if it is on one."""
@@ -112,6 +120,7 @@ class Footer:
     @contextmanager
     def _turn(self) -> Iterator[bool]:
         """False if another thread is stuck here, or if this one is inside its own write."""
+        self._notice_fork()
         if not self._lock.acquire(timeout=_LOCK_PATIENCE):
             yield False
             return
@@ -137,7 +146,7 @@ class Footer:
         at_end = not bars and not re.search("[\r\b\x1b]", self._open_line)
         codes = [_ERASE_RIGHT if at_end else "", _INDEX * depth, f"\x1b[{depth}A", _SAVE_CURSOR]
         codes += [f"\x1b[{gap}B\r", _ERASE_BELOW, "\r\n".join(lines), _RESTORE_CURSOR]
-        with suppress(OSError, ValueError, RuntimeError):  # this may be inside the program's `print`
+        with ignoring(OSError, ValueError, RuntimeError):  # this may be inside the program's `print`
             write(stream, "".join(codes), patience)
 
 
@@ -171,7 +180,7 @@ class Taps:
 
     def flush(self) -> None:
         for stream, _, _ in list(self._attached.values()):
-            with suppress(OSError, ValueError, RuntimeError):  # the program will meet that itself
+            with ignoring(OSError, ValueError, RuntimeError):  # the program will meet that itself
                 stream.flush()
 
     def detach_all(self) -> None:
@@ -215,5 +224,3 @@ def _bars_cleared(stream: TextIO | None) -> Iterator[None]:
 
 
 FOOTER = Footer()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=FOOTER.after_fork)

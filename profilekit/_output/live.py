@@ -8,9 +8,9 @@ import os
 import sys
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TextIO
 
+from .._errors import ignoring
 from .._render.selection import Selection
 from .._snapshot import Snapshot
 from .._streams import can_redraw, encoding_of, is_notebook, size_of
@@ -110,7 +110,7 @@ def _leave_footer_at_exit() -> None:
     @atexit.register
     def leave() -> None:
         if FOOTER.owner is not None:
-            with suppress(OSError, ValueError):
+            with ignoring(OSError, ValueError):
                 FOOTER.leave()
 
 

@@ -15,7 +15,8 @@ from .._snapshot import Snapshot
 from .outputs import Output
 from .verdicts import Verdicts
 
-_PATIENCE = 1.0
+# Longer than the main thread is held still after a signal, perhaps inside a handler.
+_PATIENCE = 1.5
 
 
 class Log(Output):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._notices import describe, warn
+from .._errors import ignoring, reraise_if_from_handler
+from .._notices import warn, warn_of_failure
 from .._render.text import printable
 from .._snapshot import Snapshot
 
@@ -39,6 +40,8 @@ OutputLike = Callable[[Snapshot], object]
 
 
 class Outputs:
+    """A group of outputs. One that raises is reported once and dropped."""
+
     def __init__(self, outputs: Iterable[OutputLike]) -> None:
         self._outputs = tuple(outputs)
         self.refresh_seconds: float | None = None
@@ -78,14 +81,13 @@ class Outputs:
             try:
                 action(output)
             except Exception as error:
+                reraise_if_from_handler(error)
                 self._drop(output, error)
 
     def _drop(self, failed: OutputLike, error: Exception) -> None:
         self._outputs = tuple(output for output in self._outputs if output is not failed)
         if isinstance(failed, Output):
-            try:
+            with ignoring(Exception):
                 failed.release()
-            except Exception:
-                pass
         name = getattr(failed, "__name__", type(failed).__name__)
-        warn(f"the output {name} failed and is dropped ({describe(error)})")
+        warn_of_failure(f"the output {name} failed and is dropped", error)

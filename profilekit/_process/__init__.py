@@ -1,1 +1,1 @@
-"""Hooks in the process: exit, signals, stalls and child processes."""
+"""The default run's hold on its process: exit, signals, stalls, forks and workers."""

@@ -1,31 +1,25 @@
-"""This process's place among those that multiprocessing or fork made, and their shared folder."""
+"""This process's place among those that multiprocessing or fork made, and what it hands down to them."""
 
 from __future__ import annotations
 
 import atexit
 import hashlib
+import inspect
 import multiprocessing
 import multiprocessing.util
 import os
-import stat
-import tempfile
-import time
+import sys
+import threading
+import traceback
 from collections.abc import Callable
+from typing import Any
 
-PREFIX = "profilekit-"
+from .._record.failures import Unseen
 
-_forked_from: int | None = None
-_listening = False
+FOLDER_PREFIX = "profilekit-"
 
-
-def _note_fork() -> None:
-    global _forked_from, _pid
-    _forked_from, _pid = _pid, os.getpid()
-
-
-_pid = os.getpid()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+# A forked child inherits this, and so can tell that it is one.
+_imported_by = os.getpid()
 
 
 def is_importing_main() -> bool:
@@ -33,46 +27,70 @@ def is_importing_main() -> bool:
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
 
 
-def parent_pid() -> int | None:
-    # Under forkserver, the parent that matters is not the process that forked.
-    parent = multiprocessing.parent_process()
-    return parent.pid if parent is not None else _forked_from
+def is_bare_fork() -> bool:
+    """Whether the program made this process with `os.fork`, and not with multiprocessing."""
+    return (
+        os.getpid() != _imported_by and multiprocessing.parent_process() is None and not is_importing_main()
+    )
+
+
+def is_inside_multiprocessing() -> bool:
+    """For a fork hook, which runs before multiprocessing has told the child what it is."""
+    modules = (
+        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return any(name.startswith("multiprocessing.") for name in modules)
 
 
 def is_child() -> bool:
-    return is_importing_main() or parent_pid() is not None
+    return is_importing_main() or multiprocessing.parent_process() is not None or os.getpid() != _imported_by
 
 
-def tell_children(enabled: bool) -> None:
-    """Through the private settings that multiprocessing hands down, under every start method."""
-    settings = getattr(multiprocessing.current_process(), "_config", {})
-    settings["profilekit_enabled"] = enabled
+def parent_pid() -> int:
+    # Under forkserver, the parent that matters is not the process that forked.
+    parent = multiprocessing.parent_process()
+    return (parent and parent.pid) or os.getppid()
 
 
-def parent_is_enabled() -> bool:
-    return bool(getattr(multiprocessing.current_process(), "_config", {}).get("profilekit_enabled", True))
-
-
-def folder() -> str:
-    """Every member of the family can work this name out, and nobody else can guess it.
-
-    So a child can start feeding a parent that has not yet used profilekit.
-    """
-    secret = hashlib.sha256(b"profilekit" + multiprocessing.current_process().authkey).hexdigest()
-    return os.path.join(tempfile.gettempdir(), PREFIX + secret[:24])
-
-
-def is_private(path: str) -> bool:
-    status = os.lstat(path)
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
+def is_daemon(ancestors: list[int]) -> bool:
+    """Whether it is a bare fork that the program's first process has left to carry on alone."""
+    return is_bare_fork() and _imported_by not in ancestors
 
 
 def is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
-    except OSError:
+    except (ProcessLookupError, PermissionError):  # with no permission, the pid has been reused
         return False
     return True
+
+
+def hand_down(**settings: object) -> None:
+    """Leave settings for children, in a private dict that multiprocessing copies to each one."""
+    _handed_down().update({f"profilekit_{name}": value for name, value in settings.items()})
+
+
+def inherited(name: str, default: Any = None) -> Any:
+    return _handed_down().get(f"profilekit_{name}", default)
+
+
+def _handed_down() -> dict[str, Any]:
+    return getattr(multiprocessing.current_process(), "_config", {})
+
+
+def shared_folder() -> str:
+    """Where workers leave their figures. It need not exist.
+
+    Every member of the family can work the name out, and nobody else can guess it. So a worker can
+    start feeding a parent that has not yet used profilekit.
+    """
+    if inherited("folder") is None:
+        # Not `tempfile.gettempdir()`: it raises if it can write nowhere, and fixes the program's own choice.
+        places = [*map(os.environ.get, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp", "/dev/shm"]
+        root = next((place for place in places if place and os.access(place, os.W_OK | os.X_OK)), "/tmp")
+        secret = hashlib.sha256(b"profilekit" + multiprocessing.current_process().authkey).hexdigest()
+        hand_down(folder=os.path.join(os.path.abspath(root), FOLDER_PREFIX + secret[:24]))
+    return str(inherited("folder"))
 
 
 def at_exit(callback: Callable[[], object], priority: int) -> Callable[[], None]:
@@ -93,9 +111,17 @@ def at_exit(callback: Callable[[], object], priority: int) -> Callable[[], None]
     return lambda: atexit.unregister(hook)
 
 
-def when_only_children_recorded(report: Callable[[float], object]) -> None:
-    """For a program that decorates nothing but what its workers call, and so never starts a run."""
-    global _listening
-    if not _listening and not is_child() and os.name == "posix":
-        _listening, since = True, time.perf_counter()
-        at_exit(lambda: os.path.isdir(folder()) and report(since), priority=-1)
+def uncaught_exception() -> BaseException | None:
+    """What is ending this process. Python notes it before the exit hooks run, so no excepthook is needed."""
+    if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
+        return error
+    if is_child() and not hasattr(sys, "last_value"):  # or, in later Pythons, after handling it
+        return Unseen()
+    error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    # Prompts, notebooks and test runners note there the exceptions that they outlive.
+    reached_top = trace is not None and trace.tb_frame.f_back is None
+    return error if reached_top and not hasattr(sys, "ps1") else None
+
+
+def is_shutting_down() -> bool:
+    return not threading.main_thread().is_alive()

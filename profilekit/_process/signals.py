@@ -1,167 +1,234 @@
-"""Giving the totals on a signal, and then dying by it as if we were not there.
+"""Giving the totals on a signal, and then dying by it, in a way that the program cannot see.
 
-A Python handler runs only when the main thread runs Python, and then perhaps in the middle of a
-write. So a watcher thread does the work; the interpreter's wakeup descriptor wakes it even while
-the main thread is stuck in C.
+A signal whose action is the default gets two handlers, one behind the other:
+
+1. `faulthandler`'s, in C. It is given no file to write to. What matters is that it installs itself
+   again after each signal, which clears a flag that we set on its action. So the watcher thread can
+   see that a signal has come even while the main thread is stuck in C.
+2. A Python handler, which wakes the watcher at once and holds the main thread still, so that the
+   program does not run on after the signal. It equals `SIG_DFL`, so `signal.getsignal` reports that.
+
+The program's own calls that set a handler find the signal as it was: we step aside for each, and
+come back if it leaves the default action in place.
 """
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
+import faulthandler
+import functools
 import os
 import signal
-import struct
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import Any
 
-# The dump may take this long; schedulers send SIGKILL some 30 s after SIGTERM.
+from .._threads import HiddenThread, native
+
+SUPPORTED = sys.platform in ("linux", "darwin")
+
+# The totals may take this long; schedulers send SIGKILL some 30 s after SIGTERM.
 _DEADLINE = 4.0
-# The main thread is held still this long; if the dump needs a lock that it has, it must go on.
-_HOLD = 0.3
-# Set on the signal's number in a message from our handler, as against one from the interpreter.
-_CONFIRMED = 0x80
+# The main thread is held still this long. If the totals need a lock that it has, it must then go on.
+_HOLD = 1.0
+_CHECK_EVERY = 0.25
+# No descriptor has this number.
+_NO_FILE = 2**31 - 1
+# SA_NOCLDSTOP, which means nothing for any signal that we take.
+_WAITING_FLAG = 8 if sys.platform == "darwin" else 1
 
-_libc = ctypes.CDLL(None if os.name == "posix" else "msvcrt")
-_FLAGS_OFFSET = {"linux": 136, "darwin": 12}.get(sys.platform, 8)  # in struct sigaction
+_SETTERS = ((_signal, "signal"), (faulthandler, "register"), (faulthandler, "unregister"))
+
+
+class _Action(ctypes.Structure):
+    """C's `struct sigaction`."""
+
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_byte * (4 if sys.platform == "darwin" else 128)),
+        ("flags", ctypes.c_int),
+        ("rest", ctypes.c_byte * 32),
+    )
+
+
+class _LooksLikeDefault(int):
+    """A handler that equals 0, which the `signal` module turns into `SIG_DFL` when asked."""
+
+    handle: Callable[[int], None]
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.handle(number)
 
 
 class Signals:
-    """Takes the signals whose action is still the default. Make it on the main thread.
+    """Takes the wanted signals whenever their action is the default.
 
-    `wake` is the descriptor that the watcher reads. `dump(name, final)` gets a thread of its own.
+    `give_totals(name, final)` is called on a thread of its own. `wake` makes the watcher call `check`
+    now. `may_hold` says whether the calling thread can be held without holding up the totals.
     """
 
     def __init__(
-        self, fatal: Iterable[int], informative: int | None, wake: int, dump: Callable[[str, bool], object]
+        self,
+        fatal: Iterable[int],
+        informative: int | None,
+        give_totals: Callable[[str, bool], object],
+        wake: Callable[[], None],
+        may_hold: Callable[[], bool],
     ) -> None:
-        global _active
-        self._wake = wake
-        self._dump = dump
-        self._pid = os.getpid()
-        self._dying: int | None = None
-        self._informative = informative
-        self._answered = False
-        self._seals: dict[int, int] = {}
-        # One that has another handler now may yet get ours back, from a program that saved it.
         self.wanted = list(dict.fromkeys([*fatal, *([informative] if informative else [])]))
-        if _active is not None:  # its run was finished from another thread
-            _active.give_back()
-        _active = self
-        self._has_wakeup = bool(self.wanted) and self._take_wakeup()
+        self._informative = informative
+        self._give_totals, self._wake, self._may_hold = give_totals, wake, may_hold
+        self._libc = ctypes.PyDLL(None)
+        self._lock = native.RLock()
+        self._handler = _LooksLikeDefault(0)
+        self._handler.handle = self._handle
+        # For each signal that we have: faulthandler's handler, and its flags without ours.
+        self._taken: dict[int, tuple[int, int]] = {}
+        self._setters = {name: getattr(module, name) for module, name in _SETTERS}
+        self._replacements: dict[str, Any] = {}
+        self._fatal_signal: int | None = None
+        self._hold_until = 0.0
+
+    def take(self) -> None:
+        for module, name in _SETTERS:
+            self._replacements[name] = self._stepping_aside(self._setters[name])
+            setattr(module, name, self._replacements[name])
         for number in self.wanted:
+            self._take(number)
+
+    def has(self, number: int) -> bool:
+        return number in self._taken
+
+    def give_back(self) -> None:
+        """Leave each signal as it was. If a fatal one has come, die by it: an exit must not overtake it."""
+        with self._lock:
+            self.wanted = []
+            for number in list(self._taken):
+                self._release(number)
+        for module, name in _SETTERS:
+            if getattr(module, name) is self._replacements.get(name):
+                setattr(module, name, self._setters[name])
+        if self._fatal_signal is not None:
+            self._die(self._fatal_signal)
+
+    def give_back_in_child(self) -> None:
+        """A signal that came before the fork was the parent's."""
+        self._lock, self._fatal_signal = native.RLock(), None
+        for number in self._taken:
+            self._set_flag(number)
+        self.give_back()
+
+    def check(self) -> float:
+        """On the watcher thread: give the totals for a signal that has come, and die if it is fatal."""
+        if self._fatal_signal is None:
+            with self._lock:
+                arrived = [number for number in self._taken if self._has_arrived(number)]
+                for number in arrived:
+                    self._set_flag(number)
+                    self._note(number)
+            for number in arrived if self._fatal_signal is None else ():
+                self._totals_in_time(number, final=False)
+        if self._fatal_signal is not None:
+            self._totals_in_time(self._fatal_signal, final=True)
+            self._die(self._fatal_signal)
+        return _CHECK_EVERY
+
+    def _totals_in_time(self, number: int, final: bool) -> None:
+        give = functools.partial(self._give_totals, signal.Signals(number).name, final)
+        try:
+            HiddenThread(give).join(_DEADLINE)
+        except RuntimeError:  # no thread can start during shutdown
+            with contextlib.suppress(Exception):
+                give()
+
+    def _handle(self, number: int) -> None:
+        """On the main thread."""
+        if not self.wanted:  # C code has put back a handler that it saved from us
+            self._die(number)
+        self._note(number)
+        self._wake()
+        if self._fatal_signal is not None and self._may_hold():
+            self._hold_until = self._hold_until or time.monotonic() + _HOLD
+            never = native.allocate_lock()
+            while (left := self._hold_until - time.monotonic()) > 0:
+                # Another handler may raise here: torch's does, when the same signal has killed its workers.
+                with contextlib.suppress(BaseException):
+                    never.acquire(timeout=left)
+
+    def _note(self, number: int) -> None:
+        # The first process of a container is not killed by a signal that has no handler.
+        if number != self._informative and os.getpid() != 1 and self._fatal_signal is None:
+            self._fatal_signal = number
+
+    def _stepping_aside(self, setter: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(setter)
+        def set_handler(*args: Any, **kwargs: Any) -> Any:
+            number = args[0] if args else kwargs.get("signum")
+            if number not in self.wanted:
+                return setter(*args, **kwargs)
+            with self._lock:
+                self._release(number)
+                try:
+                    return setter(*args, **kwargs)
+                finally:
+                    self._take(number)
+
+        return set_handler
+
+    def _take(self, number: int) -> None:
+        with self._lock:
             # `getsignal` cannot see a handler that C code installed, such as JAX's for pre-emption.
-            if signal.getsignal(number) == signal.SIG_DFL and not _action(number)[0]:
-                signal.signal(number, _handler)
-        self.seal()
+            if signal.getsignal(number) != signal.SIG_DFL or self._action(number).handler:
+                return
+            self._setters["unregister"](number)  # or `register` would think that it has nothing to do
+            # Only the main thread can set a Python handler. Elsewhere a harmless C function stands in.
+            if not self._set_python_handler(number, self._handler):
+                self._libc.signal(int(number), self._libc.abs)
+            # Walking the stacks of other threads while they run can crash the process.
+            self._setters["register"](number, file=_NO_FILE, all_threads=False, chain=True)
+            action = self._action(number)
+            self._taken[number] = action.handler, action.flags
+            self._set_flag(number)
 
-    def taken(self) -> list[int]:
-        return [number for number in self.wanted if signal.getsignal(number) is _handler]
+    def _release(self, number: int) -> None:
+        if number in self._taken and self._has_arrived(number):
+            self._note(number)
+        handler, _ = self._taken.pop(number, (None, 0))
+        # If C code has replaced our handler, `unregister` would replace that in turn.
+        if handler and self._action(number).handler == handler:
+            self._setters["unregister"](number)
+            if not self._set_python_handler(number, _signal.SIG_DFL):
+                self._libc.signal(int(number), None)
 
-    def _take_wakeup(self) -> bool:
-        owner = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        if owner != -1:
-            signal.set_wakeup_fd(owner)
-        return owner == -1
-
-    def seal(self) -> None:
-        """Mark our handlers with a flag that any call of `signal.signal` clears.
-
-        By the time the watcher wakes, a program's own handler may have taken the signal and put
-        ours back; only an unbroken seal shows that the signal was for us. The watcher calls this
-        when all is quiet, since frameworks put ours back when they are done.
-        """
-        for number in self.taken():
-            signal.siginterrupt(number, False)
-            self._seals[number] = _action(number)[1]
-
-    def give_back(self) -> bool:
+    def _set_python_handler(self, number: int, handler: object) -> bool:
         """False off the main thread, where Python forbids it."""
-        global _active
-        if threading.current_thread() is not threading.main_thread():
+        try:
+            self._setters["signal"](number, handler)
+        except ValueError:
             return False
-        for number in self.taken():
-            signal.signal(number, signal.SIG_DFL)
-        _active, self.wanted = None, []
-        if self._has_wakeup:
-            self._has_wakeup = False
-            owner = signal.set_wakeup_fd(-1)
-            if owner != self._wake:
-                signal.set_wakeup_fd(owner)
         return True
 
-    def die_if_doomed(self) -> None:
-        """For the main thread as the run ends: its exit must not overtake a signal's."""
-        if self._dying is not None and self._pid == os.getpid():
-            _die(self._dying)
+    def _action(self, number: int) -> _Action:
+        action = _Action()
+        self._libc.sigaction(int(number), None, ctypes.byref(action))
+        return action
 
-    def _is_fatal(self, number: int) -> bool:
-        # The first process of a container is not killed by a signal that has no handler.
-        return number != self._informative and os.getpid() != 1
+    def _has_arrived(self, number: int) -> bool:
+        action = self._action(number)
+        return (action.handler, action.flags) == self._taken[number]
 
-    def handle(self, number: int) -> None:
-        """On the main thread."""
-        fatal = self._is_fatal(number)
-        if fatal and self._dying is None:
-            self._dying = number
-        with contextlib.suppress(OSError):
-            os.write(self._wake, bytes([number | _CONFIRMED]))
-        # Another handler may raise here: torch's does, when the same signal has killed its workers.
-        with contextlib.suppress(BaseException):
-            if fatal:
-                time.sleep(_HOLD)
+    def _set_flag(self, number: int) -> None:
+        action = self._action(number)
+        if action.handler == self._taken[number][0]:
+            action.flags |= _WAITING_FLAG
+            self._libc.sigaction(int(number), ctypes.byref(action), None)
 
-    def receive(self, message: int) -> None:
-        """On the watcher thread, for each byte that comes through `wake`."""
-        number = message & ~_CONFIRMED
-        if number not in self.wanted and number != self._dying:
-            return
-        name, fatal = signal.Signals(number).name, self._is_fatal(number)
-        if message & _CONFIRMED:
-            answered, self._answered = self._answered, False
-            if answered and not fatal:
-                return  # the main thread has now noticed the signal that we answered
-        elif number in self.taken() and _action(number)[1] == self._seals.get(number):
-            self._answered = True
-        else:
-            return
-        if fatal:
-            self._dying = number
-        try:
-            dumper = threading.Thread(
-                target=self._dump, args=(name, fatal), name="profilekit-dump", daemon=True
-            )
-            dumper.start()
-            dumper.join(_DEADLINE)
-        except RuntimeError:  # no thread can start during shutdown, when the exit hook gives the totals
-            time.sleep(_DEADLINE if fatal else 0)
-        if fatal:
-            _die(number)
-
-
-# There is one handler for all runs, as a program may save it during one and put it back in another.
-_active: Signals | None = None
-
-
-def _handler(number: int, frame: FrameType | None) -> None:
-    if signal.getsignal(number) is not _handler:
-        return  # a later handler is calling the one before it, which without us is none
-    if _active is not None and _active._pid == os.getpid() and number in _active.wanted:
-        _active.handle(number)
-    else:
-        _die(number)
-
-
-def _action(number: int) -> tuple[int, int]:
-    """The address of the handler in C, which is 0 for the default action, and its flags."""
-    action = ctypes.create_string_buffer(256)
-    _libc.sigaction(int(number), None, action)
-    return struct.unpack_from("P", action)[0], struct.unpack_from("i", action, _FLAGS_OFFSET)[0]
-
-
-def _die(number: int) -> None:
-    _libc.signal(int(number), None)  # `signal.signal` refuses off the main thread
-    os.kill(os.getpid(), number)
+    def _die(self, number: int) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        for _ in range(100):  # a second signal's handler may be installing itself again just now
+            self._libc.signal(int(number), None)
+            signal.raise_signal(number)

@@ -8,11 +8,11 @@ import traceback
 from types import FrameType
 
 from .._data.figures import Place
-from .._record.folding import fold
-from .._record.nodes import Lane
+from .._record.stacks import ThreadState
 from .._render import units
 from .._render.totals import place_text
 from .._run import Run
+from .._threads import HiddenThread
 
 # By default a stall is this long, and this many times any earlier wait.
 _SHORTEST = 120.0
@@ -26,54 +26,58 @@ _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen", _PACKAGE)
 
 
 class Stalls:
-    """Call `check` from another thread, every `interval` seconds."""
+    """Gives one notice when the foreground stops closing sections and steps, and one when it resumes."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._fixed = run.settings.stall_seconds
-        self.interval = min(1.0, self._fixed / 4) if self._fixed else 1.0
-        self._quiet_since = self._awake_since = float("-inf")
+        self._last_advance = self._expected_since = float("-inf")
         self._wait = self._longest_wait = 0.0
         self._stalled = False
 
-    def check(self) -> None:
-        recorder = self._run.recorder
-        lane, progress = recorder.foreground, recorder.progress
-        now, latest = recorder.clock(), max(lane.last, progress.last_step_at)
-        if latest != self._quiet_since:
+    def check(self) -> float:
+        """A check for the watcher thread."""
+        if (thread := self._run.registry.stacks.foreground) is not None and self._run.is_active:
+            self._check(thread)
+        return min(1.0, self._fixed / 4) if self._fixed else 1.0
+
+    def _check(self, thread: ThreadState) -> None:
+        registry = self._run.registry
+        now, latest = registry.clock(), max(thread.stack.last_closed, registry.progress.last_step_at)
+        if latest != self._last_advance:
             if self._stalled:
-                self._say(f"resumed after {units.duration(latest - self._quiet_since)}")
-            self._quiet_since, self._stalled = latest, False
+                self._say(f"resumed after {units.duration(latest - self._last_advance)}")
+            self._last_advance, self._stalled = latest, False
             self._longest_wait, self._wait = max(self._longest_wait, self._wait), 0.0
-        if self._stalled or self._run.final is not None:
+        if self._stalled:
             return
-        if not self._should_advance(lane):
-            self._awake_since = now
+        if not self._should_advance(thread):
+            self._expected_since = now
             return
-        wait = now - max(latest, self._awake_since)
-        if wait > self._threshold(lane):
+        wait = now - max(latest, self._expected_since)
+        if wait > self._threshold(thread):
             self._stalled = True
-            top = lane.top
+            top = thread.stack.top
             where = place_text(Place(top.path, now - top.start)) if top.path else "outside any section"
-            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_frame(lane))}")
+            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_frame(thread))}")
         else:
             self._wait = wait
 
-    def _should_advance(self, lane: Lane) -> bool:
-        run, progress = self._run, self._run.recorder.progress
-        if run.total_steps and progress.step >= run.total_steps:
+    def _should_advance(self, thread: ThreadState) -> bool:
+        run, top = self._run, thread.stack.top
+        if run.total_steps and run.step >= run.total_steps:
             return False
-        if run.total_steps or run.recorder.has_steps:
-            begun = progress.count > 0  # the first step may compile for as long as it likes
+        if run.total_steps or run.registry.has_steps:
+            begun = run.registry.progress.count > 0  # the first step may compile for as long as it likes
         else:
-            begun = bool(lane.top.path) and lane.top.calls() > 0
-        return begun and not _is_idle(_frame(lane))
+            begun = bool(top.path) and top.accumulator.calls() > 0
+        return begun and not _is_idle(_frame(thread))
 
-    def _threshold(self, lane: Lane) -> float:
-        top = lane.top
+    def _threshold(self, thread: ThreadState) -> float:
+        top = thread.stack.top
         # A section that encloses steps says nothing of how long one may take.
-        between_steps = bool(top.path) and top.start >= self._run.recorder.progress.last_step_at
-        section = fold(top) if between_steps else None
+        between_steps = bool(top.path) and top.start >= self._run.registry.progress.last_step_at
+        section = top.accumulator.fold() if between_steps else None
         usual = (section and section.percentile(50)) or 0.0
         if self._fixed:
             return max(self._fixed, _TIMES_USUAL_LENGTH * usual)
@@ -81,12 +85,13 @@ class Stalls:
         return max(shortest, _TIMES_LONGEST_WAIT * max(usual, self._longest_wait))
 
     def _say(self, what: str, detail: str = "") -> None:
-        run = self._run
-        run.notice(f"{what} at step {units.steps(run.recorder.progress.step, run.total_steps)}{detail}")
+        message = f"{what} at step {units.steps(self._run.step, self._run.total_steps)}{detail}"
+        # An output may block, and the watcher must stay free for signals.
+        HiddenThread(lambda: self._run.notice(message)).join(1.0)
 
 
-def _frame(lane: Lane) -> FrameType | None:
-    return sys._current_frames().get(lane.thread.ident or 0) if lane.thread.is_alive() else None
+def _frame(thread: ThreadState) -> FrameType | None:
+    return sys._current_frames().get(thread.ident) if thread.is_alive else None  # noqa: SLF001
 
 
 def _is_idle(frame: FrameType | None) -> bool:

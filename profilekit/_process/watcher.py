@@ -1,55 +1,53 @@
-"""The thread that waits for signals and checks for stalls."""
+"""The thread that checks on the run while the program's own threads may be stuck."""
 
 from __future__ import annotations
 
-import contextlib
-import socket
-import threading
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable
+
+from .._errors import ignoring
+from .._threads import HiddenThread, native
+
+# A check does its work, and returns the seconds until it wants to be called again.
+Check = Callable[[], float]
+
+_AFTER_FAILURE = 1.0
 
 
 class Watcher:
+    """Calls each check when it is due, on one hidden thread."""
+
     def __init__(self) -> None:
-        self._reader, self._writer = socket.socketpair()
-        self._writer.setblocking(False)
-        self.wake = self._writer.fileno()
-        self._thread: threading.Thread | None = None
+        self._wakeup = native.allocate_lock()
+        self._wakeup.acquire()
         self._stopped = False
+        self._thread: HiddenThread | None = None
 
-    def start(
-        self, receive: Callable[[int], object], checks: Sequence[Callable[[], object]], every: float
-    ) -> None:
-        """`receive` gets each byte written to `wake`; the checks run after `every` seconds of none."""
-        self._reader.settimeout(every)
-        thread = threading.Thread(target=self._watch, args=(receive, checks), name="profilekit", daemon=True)
-        thread.start()
-        self._thread = thread
+    def start(self, checks: list[Check]) -> None:
+        """Raises RuntimeError if no thread can be started."""
+        self._thread = HiddenThread(lambda: self._watch(checks))
 
-    def _watch(self, receive: Callable[[int], object], checks: Sequence[Callable[[], object]]) -> None:
-        while not self._stopped:
-            try:
-                messages = self._reader.recv(256)
-            except TimeoutError:
-                messages = b""
-            except OSError:  # the program has closed every descriptor
-                return
-            # An error here must neither reach the program's excepthook nor end the watch.
-            for message in messages:
-                with contextlib.suppress(Exception):
-                    receive(message)
-            for check in () if messages else checks:
-                with contextlib.suppress(Exception):
-                    check()
+    def wake(self) -> None:
+        """Have every check called now. A signal handler may call this."""
+        with ignoring(RuntimeError):  # it has been woken already
+            self._wakeup.release()
 
     def stop(self) -> None:
         self._stopped = True
-        with contextlib.suppress(OSError):
-            self._writer.send(b"\0")
-        if self._thread is not None and self._thread is not threading.current_thread():
+        self.wake()
+        if self._thread is not None:
             self._thread.join(1.0)
-        self.close()
 
-    def close(self) -> None:
-        for end in (self._reader, self._writer):
-            with contextlib.suppress(OSError):
-                end.close()
+    def _watch(self, checks: list[Check]) -> None:
+        due = [-math.inf] * len(checks)
+        while not self._stopped:
+            for index, check in enumerate(checks):
+                if time.monotonic() >= due[index] and not self._stopped:
+                    try:
+                        gap = check()
+                    except Exception:
+                        gap = _AFTER_FAILURE
+                    due[index] = time.monotonic() + gap
+            if self._wakeup.acquire(timeout=max(0.0, min(due) - time.monotonic())):
+                due = [-math.inf] * len(checks)

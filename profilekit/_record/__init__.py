@@ -1,1 +1,1 @@
-"""The hot path: read the clock, append, and fold in batches."""
+"""The hot path: read the clock, append the duration, and fold in batches."""

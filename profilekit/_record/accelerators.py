@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from .compilers import when_compiled
-from .nodes import Lane, Node
-from .probes import Probe
 
 
 def initialised(backend: str) -> Any:
-    """`torch.cuda` or `torch.xpu` if the program is using it, else None. It is not after a fork."""
+    """`torch.cuda` or `torch.xpu` if the program is using it, else None. After a fork it is not."""
     module: Any = getattr(sys.modules.get("torch"), backend, None)
     return module if hasattr(module, "is_initialized") and module.is_initialized() else None
 
@@ -28,6 +25,7 @@ def cuda_device(cuda: Any) -> int | None:
 
 
 def synchronise() -> None:
+    """Wait until torch's devices have finished their work."""
     cuda = initialised("cuda")
     if cuda and (device := cuda_device(cuda)) is not None and not cuda.is_current_stream_capturing():
         cuda.synchronize(device)
@@ -46,21 +44,3 @@ def wait_for(result: Any) -> None:
     elif hasattr(result, "block_until_ready"):
         result.block_until_ready()
     synchronise()
-
-
-class Synchroniser(Probe):
-    """`sync=`. Other threads are left alone: a prefetcher that waited would hold up the loop."""
-
-    at_edges = True
-
-    def __init__(self, wait: Callable[[], object]) -> None:
-        self._wait = wait
-
-    def __str__(self) -> str:
-        return "sync"
-
-    def opening(self, lane: Lane, node: Node) -> None:
-        if lane.home.foreground:
-            self._wait()
-
-    closing = opening

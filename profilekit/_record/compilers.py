@@ -1,8 +1,8 @@
-"""Keeping out of the way of torch.compile and jax.jit, at no cost per call.
+"""Staying out of torch.compile and jax.jit, at no cost per call.
 
-TorchDynamo meets our code in two ways. Tracing a user's function, it inlines what that calls:
-there it is given a stand-in that does nothing. Running eagerly under a compiled function, it
-tries to compile each new frame: there our code objects are marked to be skipped.
+TorchDynamo meets our code in two ways. When it traces a user's function it inlines what that calls;
+there it is given a stand-in that does nothing. When code runs eagerly under a compiled function it
+tries to compile each new frame; there our code objects are marked to be skipped.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ import sys
 from collections.abc import Callable
 from types import CodeType
 
-from . import context
+from .. import _environment
+from .context import CONTEXT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,63 +21,93 @@ if TYPE_CHECKING:
 
     F = TypeVar("F", bound=Callable[..., Any])
 
-# Each code object, and whether the frames that it calls are ours too.
-_skipped: dict[CodeType, bool] = {}
-_torch: Any = sys.modules.get("torch")  # the very first use may be under a compiled function
-_watching = False
+# Before this, Dynamo takes no stand-in for a method.
+_OLDEST_TORCH = (2, 4)
 
 
-def do_nothing(*args: Any, **kwargs: Any) -> None:
+class _SkippedCode:
+    """Our code objects, which are marked for Dynamo as soon as torch has been imported."""
+
+    def __init__(self) -> None:
+        # Each code object, and whether the frames that it calls are skipped too.
+        self._codes: dict[CodeType, bool] = {}
+        self._frames: Any = None
+        self.watches_imports = False
+
+    def add(self, code: CodeType, and_callees: bool) -> None:
+        if code not in self._codes:
+            self._codes[code] = and_callees
+            self._mark(code, and_callees)
+
+    def notice_torch(self) -> None:
+        if self._frames is None and hasattr(torch := sys.modules.get("torch"), "compile"):
+            self._frames = getattr(getattr(vars(torch).get("_C"), "_dynamo", None), "eval_frame", False)
+            for code, and_callees in list(self._codes.items()):
+                self._mark(code, and_callees)
+            _warn_if_too_old(vars(torch).get("__version__", ""))
+
+    def _mark(self, code: CodeType, and_callees: bool) -> None:
+        # These are private. Under a torch that lacks them, Dynamo compiles around our frames instead.
+        frames = self._frames
+        if hasattr(frames, "set_code_exec_strategy"):
+            actions, strategy = frames._FrameAction, frames._FrameExecStrategy  # noqa: SLF001
+            callees = actions.SKIP if and_callees else actions.DEFAULT
+            frames.set_code_exec_strategy(code, strategy(actions.SKIP, callees))
+        elif hasattr(frames, "skip_code"):
+            frames.skip_code(code)
+
+
+_skipped = _SkippedCode()
+
+
+def _warn_if_too_old(version: str) -> None:
+    parts = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
+    if parts and parts < _OLDEST_TORCH and not _environment.disabled():
+        from .._notices import warn
+
+        oldest = ".".join(map(str, _OLDEST_TORCH))
+        warn(f"torch {version} is older than {oldest}, so tracking inside torch.compile may raise")
+
+
+def notice_imports(module: object = None) -> None:
+    """Adapt to torch and JAX if the program has imported them. It is cheap to call again."""
+    _skipped.notice_torch()
+    CONTEXT.notice_jax()
+
+
+def watch_imports() -> None:
+    """Install an import hook that calls `notice_imports` the moment that torch or JAX is imported."""
+    if not _skipped.watches_imports:
+        _skipped.watches_imports = True
+        for name in ("torch", "jax"):
+            if name not in sys.modules and importlib.util.find_spec(name):
+                import wrapt
+
+                wrapt.register_post_import_hook(notice_imports, name)
+
+
+def skip(code: CodeType, and_callees: bool = False) -> None:
+    """Have Dynamo run this code as it is."""
+    _skipped.add(code, and_callees)
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
 
-def when_compiled(stand_in: Callable[..., Any] = do_nothing) -> Callable[[F], F]:
-    """For our entry points only: `functools.wraps` would copy this to a user's own decorator."""
+def when_compiled(stand_in: Callable[..., Any] = _do_nothing) -> Callable[[F], F]:
+    """Have Dynamo trace the stand-in in place of one of our entry points.
+
+    It is not for wrappers: `functools.wraps` would copy the mark to a user's own decorator.
+    """
 
     def mark(function: F) -> F:
-        function._torchdynamo_inline = stand_in  # type: ignore[attr-defined]
+        vars(function)["_torchdynamo_inline"] = stand_in
         skip(function.__code__, and_callees=True)
         return function
 
     return mark
 
 
-def skip(code: CodeType, and_callees: bool = False) -> None:
-    if code not in _skipped:
-        _skipped[code] = and_callees
-        if _torch is not None:
-            _mark(code, and_callees)
-
-
-def watch_imports() -> None:
-    """Adapt to torch and JAX now if they are imported, or else when they are."""
-    global _watching
-    if _watching:
-        return
-    _watching = True
-    for name, adapt in (("torch", _notice_torch), ("jax", context.notice_jax)):
-        if name in sys.modules or importlib.util.find_spec(name):
-            import wrapt
-
-            wrapt.register_post_import_hook(adapt, name)
-
-
-def _notice_torch(torch: Any) -> None:
-    global _torch
-    _torch = torch
-    for code, and_callees in list(_skipped.items()):
-        _mark(code, and_callees)
-
-
-def _mark(code: CodeType, and_callees: bool) -> None:
-    # These are private. Under a torch that lacks them, Dynamo compiles around our frames instead.
-    try:
-        frames = _torch._C._dynamo.eval_frame
-        if hasattr(frames, "set_code_exec_strategy"):
-            actions = frames._FrameAction
-            callees = actions.SKIP if and_callees else actions.DEFAULT
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, callees))
-        else:
-            frames.skip_code(code)
-    except (AttributeError, TypeError):
-        pass
+# The very first use may be under a compiled function.
+_skipped.notice_torch()

@@ -1,7 +1,4 @@
-"""Which asyncio task is running, and whether JAX is only tracing the code.
-
-The names here are rebound as libraries turn up, so a program pays only for those that it uses.
-"""
+"""Which asyncio task is running, and whether JAX is only tracing the code."""
 
 from __future__ import annotations
 
@@ -14,51 +11,55 @@ if TYPE_CHECKING:
 
 TRACING = object()
 
-# While this is false, `owner()` is None and the fast path need not call it.
-unusual: object = False
 
-_running_loop: Callable[[], Any]
-_task_of: Callable[[Any], object]
-_running_tasks: Container[object] = ()
-_not_tracing: Callable[[], bool] | None = None
+class Context:
+    """Answers both questions. A program pays only for the libraries that it uses."""
+
+    __slots__ = ("_not_tracing", "_running_loop", "_running_tasks", "_task_of", "must_check")
+
+    def __init__(self) -> None:
+        # While this is false no task is running and JAX is absent, so the fast path need not ask.
+        self.must_check: object = False
+        self._running_loop: Callable[[], Any] = lambda: None
+        self._task_of: Callable[[Any], object] = lambda loop: None
+        self._running_tasks: Container[object] = ()
+        self._not_tracing: Callable[[], bool] | None = None
+
+    def tracing(self) -> bool:
+        return self._not_tracing is not None and not self._not_tracing()
+
+    def caller(self) -> object:
+        """`TRACING`, the running task, or None."""
+        if not self.must_check:
+            return None
+        if self._not_tracing is not None and not self._not_tracing():
+            return TRACING
+        loop = self._running_loop()
+        return None if loop is None else self._task_of(loop)
+
+    def is_caller(self, task: object) -> bool:
+        """Whether `caller()` is this task of the calling thread. It avoids a system call if it can."""
+        return (self._not_tracing is None and task in self._running_tasks) or task is self.caller()
+
+    def notice_asyncio(self) -> None:
+        import asyncio
+
+        self._running_loop, self._task_of = asyncio._get_running_loop, asyncio.current_task  # noqa: SLF001
+        running: Any = True
+        if sys.version_info < (3, 14):
+            # Until then asyncio keeps the running tasks in a dict, which can be tested without a call.
+            running = vars(asyncio.tasks)["_current_tasks"]
+            self._task_of, self._running_tasks = running.get, running.values()
+        if self._not_tracing is None:
+            self.must_check = running
+
+    def notice_jax(self) -> None:
+        """Start asking JAX, if the program has imported it."""
+        if self._not_tracing is None and "jax" in sys.modules:
+            # Private, but JAX has no public way to ask.
+            self._not_tracing = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", None)
+            if self._not_tracing is not None:
+                self.must_check = True
 
 
-def tracing() -> bool:
-    return _not_tracing is not None and not _not_tracing()
-
-
-def owner() -> object:
-    """`TRACING`, the running task, or None."""
-    if not unusual:
-        return None
-    if tracing():
-        return TRACING
-    loop = _running_loop()
-    return None if loop is None else _task_of(loop)
-
-
-def is_owner(task: object) -> bool:
-    """For a task of this thread. Asking for the running loop can cost a system call."""
-    return (_not_tracing is None and task in _running_tasks) or task is owner()
-
-
-def notice_asyncio() -> None:
-    global unusual, _running_loop, _task_of, _running_tasks
-    import asyncio
-
-    _running_loop, _task_of = asyncio._get_running_loop, asyncio.current_task
-    running: Any = True
-    if sys.version_info < (3, 14):
-        # Until then asyncio lists the running tasks of all threads, and testing a dict needs no call.
-        running = asyncio.tasks._current_tasks  # type: ignore[attr-defined]
-        _task_of, _running_tasks = running.get, running.values()
-    if _not_tracing is None:
-        unusual = running
-
-
-def notice_jax(jax: Any) -> None:
-    global unusual, _not_tracing
-    notice_asyncio()
-    # Private, but JAX has no public way to ask.
-    _not_tracing = getattr(getattr(getattr(jax, "_src", None), "core", None), "trace_state_clean", None)
-    unusual = True
+CONTEXT = Context()

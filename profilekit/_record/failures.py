@@ -15,6 +15,8 @@ class Unseen(Exception):
 
 
 class Failure(NamedTuple):
+    """An exception that left a section, and the step that the run was at."""
+
     place: Place
     kind: type[BaseException]
     fingerprint: tuple[object, ...]

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import copy
 import sys
+import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import wrapt
 
 from .._data.keys import EVAL
+from .._errors import ignoring
 from . import compilers
 from .block import Block
+from .timers import Timer
 
 # `model = track(key)(model).to(device)` must not lose the timing.
 _RETURN_THE_MODULE = {"to", "cuda", "cpu", "half", "float", "bfloat16", "train", "eval", "requires_grad_"}
@@ -98,82 +102,129 @@ compilers.skip(TrackedCallable.__call__.__code__)
 
 
 class TrackedIterable(_Proxy):
+    """What `iterate` returns for a loader: each pass over it is timed."""
+
     def __iter__(self) -> Iterator[Any]:
         (block,) = self._self_settings
-        block.__enter__()
-        try:
-            iterator = iter(self.__wrapped__)
-        except BaseException as error:
-            block.close(error, None)
-            raise
-        return TrackedIterator(iterator, block, block.close(None, None), self.__wrapped__)
+        iterator, seconds = _timed_iter(self.__wrapped__, block)
+        return TrackedIterator(iterator, block, seconds, self.__wrapped__)
 
 
 class TrackedIterator(_Proxy):
+    """Times each item. `start_up` is what it took to get this iterator from `source`."""
+
     def __init__(self, iterator: Any, block: Block, start_up: float = 0.0, source: Any = None) -> None:
         super().__init__(iterator, block)
         self._self_pass = _Pass(iterator, block, start_up, source)
 
     def __iter__(self) -> Iterator[Any]:
+        # A loader that is its own iterator starts its next epoch here, and may return another iterator.
+        this, wrapped = self._self_pass, self.__wrapped__
+        if type(wrapped) is types.GeneratorType:
+            return self
+        iterator, seconds = _timed_iter(wrapped, this.block)
+        if iterator is not wrapped:
+            return TrackedIterator(iterator, this.block, seconds, wrapped)
+        if this.start_up is not None or this.exhausted:
+            this.start_up, this.exhausted = (this.start_up or 0.0) + seconds, False
         return self
 
     def __next__(self) -> Any:
         this = self._self_pass
-        if this.start_up is not None:
-            return this.first()
         block = this.block
-        block.__enter__()
         try:
-            item = next(this.iterator)
+            block.__enter__()
+        except BaseException as interrupt:
+            block.close_interrupted(interrupt)
+            raise
+        try:
+            item = next(this.iterator) if this.start_up is None else this.first_item()
+        except StopIteration:
+            try:
+                this.exhausted = True
+                block.suspend()
+            except BaseException as interrupt:
+                block.close_interrupted(interrupt)
+                raise
+            raise
         except BaseException as error:
-            this.stop(error)
+            block.__exit__(error.__class__, error, None)
             raise
         block.__exit__(None, None, None)
         return item
 
 
-class _Pass:
-    """One pass over an iterable. Its first item is noted apart, as workers start for it."""
+def _timed_iter(iterable: Any, block: Block) -> tuple[Iterator[Any], float]:
+    """`iter(iterable)` and the seconds that it took, which add to the section's time but are no call."""
+    try:
+        block.__enter__()
+        try:
+            iterator = iter(iterable)
+        except Exception as error:
+            block.suspend(error)
+            raise
+        return iterator, block.suspend()
+    except BaseException as interrupt:
+        block.close_interrupted(interrupt)
+        raise
 
-    __slots__ = ("block", "iterator", "source", "start_up")
+
+class _Pass:
+    """One pass over an iterable. Its first item is noted apart, as a loader's workers start for it."""
+
+    __slots__ = ("block", "exhausted", "iterator", "source", "start_up")
 
     def __init__(self, iterator: Iterator[Any], block: Block, start_up: float, source: Any) -> None:
         self.iterator = iterator
         self.block = block
-        self.start_up: float | None = start_up
         self.source = source
+        # None once the first item has been asked for.
+        self.start_up: float | None = start_up
+        self.exhausted = False
 
-    def first(self) -> Any:
+    def first_item(self) -> Any:
+        """Call with the block open."""
         start_up, self.start_up = self.start_up or 0.0, None
-        self.block.__enter__()
-        recorder = self.block.port._recorder()
-        node = recorder.innermost() if recorder else None
-        if recorder and node and EVAL in node.path and (length := length_of(self.source)):
-            recorder.evaluation = (node, node.calls(), length)
-        try:
-            item = next(self.iterator)
-        except BaseException as error:
-            self.stop(error)
-            raise
-        if recorder and node and node.key == self.block.key:
-            node.add("passes", 1)
-            node.add("first_wait", start_up + recorder.clock() - node.start)
-        self.block.__exit__(None, None, None)
+        registry = self.block.link.registry
+        timer = registry.innermost() if registry else None
+        if registry is None or timer is None or timer.key != self.block.key:
+            return next(self.iterator)
+        if EVAL in timer.path and hasattr(type(self.source), "__len__"):
+            registry.evaluation = EvaluationPass(timer, self.source)
+        item = next(self.iterator)
+        timer.accumulator.add_pass(start_up + registry.clock() - timer.start)
         return item
 
-    def stop(self, error: BaseException) -> None:
-        if isinstance(error, StopIteration):
-            self.block.close(None, None)
-        else:
-            self.block.close(error)
+
+class EvaluationPass:
+    """How far a pass over a validation loader has come."""
+
+    def __init__(self, timer: Timer, loader: Any) -> None:
+        self._timer, self._calls_before = timer, timer.accumulator.calls()
+        self._length = len(loader) if type(loader) in (list, tuple, range) else None
+        self._loader = _reference_to(loader) if self._length is None else None
+
+    def progress(self, may_ask_length: bool) -> tuple[int, int] | None:
+        """Batches done and in all. A loader's `__len__` is the program's code, so it runs only on request."""
+        if may_ask_length and self._loader is not None:
+            self._length, self._loader = length_of(self._loader()), None
+        done = self._timer.accumulator.calls() - self._calls_before
+        return (done, self._length) if self._length and 0 <= done <= self._length else None
+
+
+def _reference_to(loader: Any) -> Callable[[], Any]:
+    """A weak one if possible: a loader that lived on would keep its workers alive."""
+    try:
+        return weakref.ref(loader)
+    except TypeError:
+        return lambda: loader
 
 
 def length_of(source: Any) -> int | None:
-    try:
+    with ignoring(Exception):  # a loader over a stream raises whatever its data set does
         return len(source)
-    except Exception:  # a loader over a stream raises whatever its data set does
-        return None
+    return None
 
 
-for _method in (TrackedIterable.__iter__, TrackedIterator.__next__):
+for _method in (TrackedIterable.__iter__, TrackedIterator.__iter__, TrackedIterator.__next__):
     compilers.skip(_method.__code__, and_callees=True)

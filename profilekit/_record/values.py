@@ -1,100 +1,141 @@
-"""What `record` and `count` were given."""
+"""What `record` and `count` were given: plain numbers, and scalars that are still on a device."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
-from .._data.keys import BUILT_IN, POOLED, Key
-from .._data.maps import KeyMap
-from .._data.tallies import Value, add_into
-from . import numbers
-from .folding import LOCK, as_array
-from .names import Names
-from .nodes import Node
+from .._data.keys import BUILT_IN, MAX_NAMES, POOLED, Key
+from .._data.maps import FrozenMap, KeyMap
+from .._data.tallies import Section, Value
+from .._errors import ignoring
+from .._notices import warn
+from .._threads import LOCK
+from .accumulator import Accumulator, as_array
+from .scalars import read_scalar
 
-# Reading device scalars is slow enough that a batch of them must be small to stall under 1 ms.
+# Reading device scalars is slow enough that a batch of them must be small to take under 1 ms.
 _MAX_UNREAD = 64
 
 
+class NameLimit:
+    """Keeps the number of distinct names bounded, in a program that makes them in a loop."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        # In the order of their first use.
+        self.known: dict[Hashable, None] = {}
+        self._warned = False
+
+    def admits(self, name: Hashable) -> bool:
+        if name in self.known or len(self.known) < MAX_NAMES:
+            self.known[name] = None
+            return True
+        if not self._warned:
+            self._warned = True
+            warn(f"over {MAX_NAMES:,} distinct {self._what}; the rest are pooled as {POOLED.label}")
+        return False
+
+
 class Values:
+    """The values of `record`, by key."""
+
     def __init__(self) -> None:
         # The lists that the fast path may append floats to, by token.
         self.shortcuts: dict[str, list[float]] = {}
-        self.totals: dict[Key, Value] = {}
-        self._fresh: dict[Key, list[Any]] = {}
+        self._totals: dict[Key, Value] = {}
+        self._unfolded: dict[Key, list[Any]] = {}
         self._on_device: set[Key] = set()
-        self._names = Names("values")
+        self._limit = NameLimit("values")
 
-    def admit(self, key: Key) -> Key:
-        return key if key in BUILT_IN or self._names.admit(key) else POOLED
-
-    def add(self, key: Key, number: Any, shortcut: bool) -> None:
-        fresh = self._fresh.setdefault(key, [])
+    def add(self, key: Key, number: Any, allow_shortcut: bool) -> Key:
+        """Add a float or a device scalar, and return the key that it went under."""
+        key = key if key in BUILT_IN or self._limit.admits(key) else POOLED
+        unfolded = self._unfolded.setdefault(key, [])
         if type(number) is not float:
             self._on_device.add(key)
             self.shortcuts.pop(key.token, None)
-        elif shortcut and key not in self._on_device:
-            self.shortcuts[key.token] = fresh
-        fresh.append(number)
-        if len(fresh) >= _MAX_UNREAD and (key in self._on_device or len(fresh) >= 4 * _MAX_UNREAD):
-            self.fold(key)
+        elif allow_shortcut and key not in self._on_device:
+            self.shortcuts[key.token] = unfolded
+        unfolded.append(number)
+        if len(unfolded) >= (_MAX_UNREAD if key in self._on_device else 4 * _MAX_UNREAD):
+            self._fold(key, wait=True)
+        return key
 
-    def fold(self, key: Key, wait: bool = True) -> None:
-        """Without `wait`, it stops at the first number that is still on a device."""
-        fresh = self._fresh[key]
-        before, taken = self.totals.get(key), fresh[:]
+    def read(self, wait: bool) -> KeyMap[Value]:
+        """Without `wait`, each key's figures stop at its first number that is still on a device."""
+        for key in self._unfolded.copy():
+            self._fold(key, wait)
+        return KeyMap((key, value) for key, value in self._totals.copy().items() if value.count)
+
+    def restore(self, totals: KeyMap[Value]) -> None:
+        for unfolded in self._unfolded.copy().values():
+            unfolded.clear()
+        self._totals = dict(totals.items())
+
+    def _fold(self, key: Key, wait: bool) -> None:
+        unfolded = self._unfolded[key]
+        with LOCK:
+            before, taken = self._totals.get(key), unfolded[:]
         if key not in self._on_device:
             floats = taken
         elif wait:
-            floats = numbers.resolve(taken)  # not under the lock: a device may hang
+            floats = _read_all(taken)  # not under the lock: a device may hang
         else:
             floats = taken = taken[: next((i for i, n in enumerate(taken) if type(n) is not float), None)]
         if taken:
             batch = Value.of(as_array(floats)) if floats else Value()
             after, count = before + batch if before else batch, len(taken)
             with LOCK:
-                if self.totals.get(key) is before:  # or else another thread has folded these
-                    self.totals[key] = after
-                    del fresh[:count]
-
-    def read(self, wait: bool) -> KeyMap[Value]:
-        for key in list(self._fresh):
-            self.fold(key, wait)
-        return KeyMap((key, value) for key, value in list(self.totals.items()) if value.count)
-
-    def restore(self, totals: KeyMap[Value]) -> None:
-        for fresh in list(self._fresh.values()):
-            fresh.clear()
-        self.totals = dict(totals.items())
+                if self._totals.get(key) is before:  # or else another thread has folded these
+                    self._totals[key] = after
+                    del unfolded[:count]
 
 
 class Units:
+    """Puts the amounts of `count` in the accumulator of the section that was open."""
+
     def __init__(self) -> None:
-        self.totals: dict[str, float] = {}
-        self._unread: list[tuple[Node, str, Any]] = []
-        self._names = Names("units")
+        self._unread: list[tuple[Accumulator, str, Any]] = []
+        self._limit = NameLimit("units")
 
-    def admit(self, name: str) -> str:
-        return name if self._names.admit(name) else POOLED.label
-
-    def add(self, node: Node, name: str, amount: Any) -> None:
+    def add(self, accumulator: Accumulator, name: str, amount: Any) -> str:
+        """Add a float or a device scalar, and return the name that it went under."""
+        name = name if self._limit.admits(name) else POOLED.label
         if type(amount) is not float:
-            self._unread.append((node, name, amount))
-            if len(self._unread) >= _MAX_UNREAD:
-                self.read(wait=True)
-        elif 0 <= amount < math.inf:
             with LOCK:
-                for sums in (self.totals, node.units):
-                    add_into(sums, [(name, int(amount) if amount.is_integer() else amount)])
+                self._unread.append((accumulator, name, amount))
+            if len(self._unread) >= _MAX_UNREAD:
+                self.read_from_device()
+        elif 0 <= amount < math.inf:
+            accumulator.units[name] = accumulator.units.get(name, 0) + _exact(amount)
+        return name
 
-    def read(self, wait: bool) -> dict[str, float]:
-        if wait and self._unread:
+    def read_from_device(self) -> None:
+        for accumulator, name, scalar in self.take_unread():
+            for amount in _read_all([scalar]):
+                if 0 <= amount < math.inf:
+                    accumulator.merge(Section(units=FrozenMap({name: _exact(amount)})))
+
+    def take_unread(self) -> list[tuple[Accumulator, str, Any]]:
+        with LOCK:
             unread, self._unread = self._unread, []
-            for node, name, scalar in unread:
-                for amount in numbers.resolve([scalar]):
-                    self.add(node, name, amount)
-        return self.totals.copy()
+        return unread
 
-    def restore(self, totals: dict[str, float]) -> None:
-        self.totals, self._unread = totals, []
+    def in_order(self, totals: dict[str, float]) -> dict[str, float]:
+        """The same totals, in the order in which the program first counted them."""
+        return {name: totals[name] for name in self._limit.known.copy() if name in totals} | totals
+
+
+def _exact(amount: float) -> float:
+    return int(amount) if amount.is_integer() else amount
+
+
+def _read_all(items: list[Any]) -> list[float]:
+    """It waits for the device once: after the first item, the rest are ready too."""
+    numbers = []
+    for item in items:
+        with ignoring(Exception):  # donated, deleted, on the meta device, or the device has failed
+            numbers.append(item if type(item) is float else read_scalar(item))
+    return numbers

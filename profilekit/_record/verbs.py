@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from .._data.arguments import whole_number
+from .._data.arguments import to_seconds, whole_number
 from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
-from . import context, numbers
-from .block import Block, Port, WaitingDecorator
+from .block import Block, Link, WaitingDecorator
 from .compilers import when_compiled
-from .nodes import BATCH, DETOUR, MAX_REENTRIES, NOT_STARTED, OFF, SWITCHED_OFF
+from .context import CONTEXT
+from .scalars import take_scalar
+from .timers import BATCH, MAX_REENTRIES, OFF, SLOW_PATH, SWITCHED_OFF
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, SupportsFloat, TypeVar, overload
-
-    from .recorder import Recorder
 
     F = TypeVar("F", bound="Callable[..., Any] | classmethod[Any, Any, Any] | property")
     I = TypeVar("I", bound=Iterable[Any])  # noqa: E741
@@ -29,18 +29,18 @@ def _untracked(self: object, key: object, wait: bool = False) -> object:
     return key if callable(key) else contextlib.nullcontext()
 
 
-class Verbs(Port):
+class Verbs:
+    """Checks each call's arguments, and takes it to the registry that its link leads to."""
+
     def __init__(self) -> None:
-        self._local = NOT_STARTED
-        self._connected: Recorder | None = None
+        self._link = Link(self._block, self._decorate, self._on_first_use)
         # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
         self._by_text: dict[Any, Block] = {}
         self._blocks: dict[type, dict[Any, Block]] = {str: self._by_text}
         self._room_for_blocks = 4 * MAX_NAMES
-        # Starts of `tic`s that no recorder holds, so that `toc` still gives seconds.
-        self._loose_tics: dict[str, list[float]] = {}
 
     def _block(self, key: Any) -> Block:
+        """The block for a key. Stored pickles call this by name."""
         kind = type(key)
         try:
             return self._blocks[kind][key if kind is str else key._name_]
@@ -48,23 +48,17 @@ class Verbs(Port):
             plain = to_key(key)
         name = key._name_ if isinstance(key, enum.Enum) else key
         if name is None or self._room_for_blocks <= 0:
-            return Block(self, plain)
+            return Block(self._link, plain)
         blocks = self._blocks.setdefault(kind, {})
         self._room_for_blocks -= name not in blocks
-        return blocks.setdefault(name, Block(self, plain, cached=True))
+        return blocks.setdefault(name, Block(self._link, plain, is_kept=True))
 
-    def _switch(self, recorder: Recorder | None) -> None:
-        """Record into another run, or into none. What is open in this one can still be `toc`ed."""
-        former = self._connected
-        if former is not None and former is not recorder:
-            self._loose_tics = former.open_since(time.perf_counter())
-        self._connected = recorder
-        self._local = recorder.lanes.local if recorder else SWITCHED_OFF
+    def _on_first_use(self) -> None:
+        """Connect the link to a run, if that is not done when the object is made."""
 
-    def _recorder(self) -> Recorder | None:
-        return self._connected
-
-    def _decorate(self, block: Block, function: Any, wait: bool = False) -> Any:
+    def _decorate(self, block: Block, function: Any, wait: bool) -> Any:
+        if sys.is_finalizing():  # nothing can be imported or reported any more
+            return function
         from .decorators import decorate
 
         return decorate(block, function, wait)
@@ -98,6 +92,8 @@ class Verbs(Port):
 
         The result can be looped over as often as the original, and has its `len()` and attributes.
         """
+        if sys.is_finalizing():
+            return iterable
         from .proxies import TrackedIterable, TrackedIterator
 
         block = self._block(key)
@@ -111,8 +107,9 @@ class Verbs(Port):
         """Open a section that `toc` will close, for hooks whose start and end are apart."""
         block = self._block(key)
         block.__enter__()
-        if self._local is SWITCHED_OFF and len(self._loose_tics) < MAX_NAMES:
-            starts = self._loose_tics.setdefault(block.token, [])
+        link = self._link
+        if link.local is SWITCHED_OFF and len(link.loose_tics) < MAX_NAMES:
+            starts = link.loose_tics.setdefault(block.token, [])
             starts.append(time.perf_counter())
             del starts[:-MAX_REENTRIES]
 
@@ -120,17 +117,18 @@ class Verbs(Port):
     def toc(self, key: KeyLike) -> float:
         """Close the section that `tic` opened, and return its seconds."""
         block = self._block(key)
-        lane = block.own_lane()
-        if lane.top.exit_token == block.token:
-            start = lane.top.start
+        stack = block.fast_stack()
+        if stack.top.exit_token == block.token:
+            start = stack.top.start
             block.__exit__(None, None, None)
-            return lane.last - start
-        recorder = self._recorder()
-        if recorder and (seconds := recorder.close(block.key)) is not None:
+            end: float = stack.last_closed
+            return end - start
+        registry = self._link.find_registry()
+        if registry and (seconds := registry.close(block.key)) is not None:
             return seconds
-        if starts := self._loose_tics.get(block.token):
+        if starts := self._link.loose_tics.get(block.token):
             return time.perf_counter() - starts.pop()
-        if recorder:
+        if registry:
             raise ValueError(f"toc({key!r}) has no matching tic")
         return 0.0
 
@@ -139,11 +137,9 @@ class Verbs(Port):
         """Add a duration that was measured elsewhere. It is background, and never a step."""
         block = self._block(key)
         if type(seconds) is not float or not 0 <= seconds < 1e300:
-            from .._data.arguments import to_seconds
-
             seconds = to_seconds("seconds", seconds)
-        if (recorder := self._recorder()) and not context.tracing():
-            recorder.add_time(block.key, seconds)
+        if (registry := self._link.find_registry()) and not CONTEXT.tracing():
+            registry.add_time(block.key, seconds)
 
     @when_compiled()
     def record(self, key: KeyLike, value: SupportsFloat) -> None:
@@ -152,40 +148,41 @@ class Verbs(Port):
         A tensor's autograd graph is let go, and a number on a device is read later, in a batch.
         """
         block = self._block(key)
-        recorder = self._connected or self._recorder()
-        if recorder is None or (context.unusual and context.tracing()):
+        registry = self._link.registry or self._link.find_registry()
+        if registry is None or (CONTEXT.must_check and CONTEXT.tracing()):
             return
-        number = value if type(value) is float else numbers.take(block.key.label, value)
-        fresh = recorder.values.shortcuts.get(block.token)
-        if fresh is not None and type(number) is float and len(fresh) < BATCH:
-            fresh.append(number)
+        number = value if type(value) is float else take_scalar(block.key.label, value)
+        unfolded = registry.values.shortcuts.get(block.token)
+        if unfolded is not None and type(number) is float and len(unfolded) < BATCH:
+            unfolded.append(number)
         elif number is not None:
-            recorder.record(block.key, number)
-        now = recorder.clock()
-        if now >= recorder.due:
-            recorder.attend(now, False)
+            registry.record(block.key, number)
+        now = registry.clock()
+        if now >= registry.due_at:
+            registry.run_due_work(now, False)
 
     @when_compiled()
     def count(self, /, **units: SupportsFloat) -> None:
         """Add work done, such as `samples=64, tokens=8192`. Reports show it as rates."""
         try:
-            lane = self._local.lane
+            stack = self._link.local.stack
         except AttributeError:
-            lane = DETOUR
-        if lane is OFF or (recorder := self._recorder() if lane is DETOUR else lane.recorder) is None:
+            stack = SLOW_PATH
+        if stack is OFF or (registry := stack.registry or self._link.find_registry()) is None:
             return
-        here = lane.top.units
-        plain = not (recorder.probes or (context.unusual and not context.is_owner(lane.task())))
+        in_own_stack = stack is not SLOW_PATH and not (
+            CONTEXT.must_check and not CONTEXT.is_caller(stack.task())
+        )
+        counted: Any = stack.top.accumulator.units if in_own_stack and not registry.observers else ()
         for name in units:
             amount = units[name]
-            if plain and type(amount) is int and amount >= 0 and name in here:
-                here[name] += amount
-                recorder.units.totals[name] += amount
+            if name in counted and type(amount) is int and amount >= 0:
+                counted[name] += amount
             else:
-                recorder.count(name, amount)
-        now = recorder.clock()
-        if now >= recorder.due:
-            recorder.attend(now, False)
+                registry.count(name, amount)
+        now = registry.clock()
+        if now >= registry.due_at:
+            registry.run_due_work(now, False)
 
     @when_compiled()
     def step(self, n: int = 1) -> None:
@@ -193,22 +190,24 @@ class Verbs(Port):
         if type(n) is not int or n < 0:
             n = whole_number("the n of step(n)", n)
         try:
-            lane = self._local.lane
+            stack = self._link.local.stack
         except AttributeError:
-            lane = DETOUR
-        if lane.foreground and lane.recorder.progress.by_hand and not (context.unusual and context.tracing()):
-            recorder = lane.recorder
-        elif lane is OFF or (recorder := self._recorder()) is None or not recorder.prepare_step():
-            return
+            stack = SLOW_PATH
+        registry = stack.registry
+        is_ready = registry is not None and stack.thread.is_foreground and registry.progress.by_hand
+        if not is_ready or (CONTEXT.must_check and CONTEXT.tracing()):
+            registry = None if stack is OFF else self._link.find_registry()
+            if registry is None or not registry.prepare_step_by_hand():
+                return
         if n:
-            progress = recorder.progress
-            now = recorder.clock()
-            progress.base = reached = progress.base + n
-            progress.positions += (reached,)  # not a call, so no other thread can come between
-            marks = progress.marks
-            marks.append(now)
-            if reached >= progress.due_step or now >= recorder.due or len(marks) >= progress.limit:
-                recorder.attend(now, True)
+            progress = registry.progress
+            times, now = progress.step_times, registry.clock()
+            if n == 1:
+                times.append(now)
+            else:
+                progress.add_steps(n, now)
+            if now >= registry.due_at or len(times) >= progress.limit:
+                registry.run_due_work(now, True)
 
 
 def _name_of(target: Any) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from .._data.figures import Figures
-from .._data.keys import CHECKPOINT, EVAL, Key, Path, Stat, to_key
+from .._data.keys import Key, Stat, in_pause, to_key
 from . import progress, units
 from .measures import Measure, measures, titles
 from .selection import Selection
@@ -67,7 +67,13 @@ class Rows:
 
     def _open(self, measure: Measure, figures: Figures, encoding: str) -> _Column:
         set_up = self._count == 1 or figures.step <= figures.start_step or measure == ENDS
-        patience = math.inf if is_pause(measure.path) else _SET_UP_PATIENCE if set_up else _PATIENCE
+        patience = (
+            math.inf
+            if in_pause(measure.path, figures.pause_keys)
+            else _SET_UP_PATIENCE
+            if set_up
+            else _PATIENCE
+        )
         column = self._columns[measure] = _Column(
             usual_width(measure, figures, encoding), self._count, patience
         )
@@ -141,7 +147,10 @@ def row_cells(figures: Figures, shown: Selection, encoding: str) -> dict[Measure
 def _sections_tell_pace(figures: Figures) -> bool:
     """Not in a loop that calls `step()` and times only its set-up and its pauses."""
     calls = min(2, figures.step - figures.start_step)
-    return any(section.count >= calls and not is_pause(path) for path, section in figures.foreground.items())
+    return any(
+        section.count >= calls and not in_pause(path, figures.pause_keys)
+        for path, section in figures.foreground.items()
+    )
 
 
 def usual_width(measure: Measure, figures: Figures, encoding: str) -> int:
@@ -154,10 +163,6 @@ def usual_width(measure: Measure, figures: Figures, encoding: str) -> int:
     if measure == ETA:
         return len(f"19m 42s {progress.plus_or_minus(encoding)} 25s") if total else 0
     return len("100%") if measure == DONE else _USUAL_WIDTHS[measure.kind]
-
-
-def is_pause(path: Path) -> bool:
-    return EVAL in path or CHECKPOINT in path
 
 
 def left_to_right(columns: Collection[Measure], figures: Figures) -> list[Measure]:
@@ -175,7 +180,12 @@ def most_useful_first(columns: Collection[Measure], figures: Figures) -> list[Me
 
     def weight(section: Measure) -> tuple[bool, bool, int, float]:
         path = section.path
-        return path not in figures.foreground, is_pause(path), len(path), -totals.get(path, 0.0)
+        return (
+            path not in figures.foreground,
+            in_pause(path, figures.pause_keys),
+            len(path),
+            -totals.get(path, 0.0),
+        )
 
     def of_kind(kind: str) -> list[Measure]:
         return [measure for measure in columns if measure.kind == kind]

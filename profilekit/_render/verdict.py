@@ -33,6 +33,11 @@ _WORDS = {
         "without it the run would be",
         "Most of that is waiting for its data: try more workers for its loader.",
     ),
+    Cause.DECLARED_PAUSE: (
+        "{label} is {share} of the run",
+        "without it the run would be",
+        "Try doing it less often, or in the background.",
+    ),
     Cause.WARM_UP: (
         "Warm-up is {share} of the run",
         "without it the run would be",
@@ -64,7 +69,12 @@ def verdict_lines(figures: Figures) -> list[str]:
 def _statement(finding: Finding) -> str:
     what, without, _ = _WORDS[finding.cause]
     early, late, _ = finding.slowdown or (None, None, None)
-    what = what.format(share=f"{finding.share:.0%}", early=units.duration(early), late=units.duration(late))
+    what = what.format(
+        label=finding.label,
+        share=f"{finding.share:.0%}",
+        early=units.duration(early),
+        late=units.duration(late),
+    )
     if finding.share >= _NEARLY_ALL:
         return f"{what}."
     factor = 1 / (1 - finding.share)

@@ -15,18 +15,20 @@ from .._data.codec import FormatError
 
 DUMP = ".json"
 TIMELINE = ".trace.json"
-DUMP_NAME = re.compile(r"profilekit-\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}-rank(?P<rank>\d+)\.json")
+DUMP_NAME = re.compile(
+    r"profilekit-\d{8}T\d{6}\.\d{6}Z-(?P<process>[0-9a-f]{4})[0-9a-f]{2}-rank(?P<rank>\d+)\.json"
+)
 # A typical dump is some tens of kilobytes.
 MAX_BYTES = 128 * 2**20
 
 _writes = itertools.count()
 
 
-def name_prefix(started_at: float, token: int) -> str:
+def name_prefix(started_at: float, token: str) -> str:
     """All of a name but the rank and the suffix. Names sort by the start of their runs."""
     seconds, microseconds = divmod(round(started_at * 1e6), 10**6)
     start = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
-    return f"profilekit-{start}.{microseconds:06}Z-{token % 2**24:06x}-rank"
+    return f"profilekit-{start}.{microseconds:06}Z-{token}-rank"
 
 
 def write_json(path: Path, data: object) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +16,7 @@ from .._data.figures import Figures
 from .._notices import warn
 from .._snapshot import Snapshot
 from . import files
+from .lineage import is_helper_of, process_tag
 
 # Enough to see where the latest launch begins, without reading a folder's whole past.
 _FILES_PER_RANK = 3
@@ -45,16 +48,52 @@ def read_run(path: str | os.PathLike[str]) -> dict[Path, Snapshot]:
     names = list(filter(None, map(files.DUMP_NAME.fullmatch, sorted(os.listdir(place), reverse=True))))
     if not names:
         raise FormatError(f"{place}: no dumps here (files named profilekit-TIME-ID-rankN.json)")
-    newest_path, *older = (place / name.string for name in names)
-    newest = _read(newest_path)
-    found = {Span.of(newest): (newest_path, newest)}
+    newest_path, newest = _latest_run(place, names)
+    older = [place / name.string for name in names if place / name.string != newest_path]
+    found = {RankPeriod.of(newest): (newest_path, newest)}
     ranks = len({name["rank"] for name in names})
     if ranks > 1:
-        relatives = _same_job(newest, older[: _FILES_PER_RANK * ranks + _FILES_OF_OTHER_JOBS])
-        found.update((Span.of(snapshot), (file, snapshot)) for file, snapshot in relatives)
+        nearest = bisect.bisect(older[::-1], newest_path)
+        reach = _FILES_PER_RANK * ranks + _FILES_OF_OTHER_JOBS
+        around = dict(_same_job(newest, older[::-1][max(0, nearest - reach) : nearest + reach]))
+        around[newest_path] = newest
+        relatives = [
+            each
+            for each in around.items()
+            if not any(
+                is_helper_of(each[1], other) for other in around.values() if other.rank == each[1].rank
+            )
+        ]
+        found.update((RankPeriod.of(snapshot), (file, snapshot)) for file, snapshot in relatives)
     with files.naming(place):
         launch = [found[span] for span in latest_launch(found)]
     return {file: snapshot for file, snapshot in launch if _sizes_agree(newest, snapshot)}
+
+
+def _latest_run(folder: Path, names: list[re.Match[str]]) -> tuple[Path, Snapshot]:
+    """The dump that started last; or, if that is only a helper's, the dump of the run that it served."""
+    path = folder / names[0].string
+    run, seen = _read(path), {path}
+    while run.lineage is not None:
+        tags = set(map(process_tag, (run.lineage.process, *run.lineage.ancestors)))
+        if not run.lineage.is_guest:
+            tags.discard(process_tag(run.lineage.process))
+        related = (folder / name.string for name in names if name["process"] in tags)
+        unseen = (file for file in related if file not in seen)
+        served = next((each for each in _readable(unseen) if is_helper_of(run, each[1])), None)
+        if served is None:
+            break
+        path, run = served
+        seen.add(path)
+    return path, run
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[tuple[Path, Snapshot]]:
+    for path in paths:
+        try:
+            yield path, _read(path)
+        except (OSError, FormatError) as error:  # it may be of some other run altogether
+            warn(f"skipped {error}")
 
 
 def _expanded(path: str | os.PathLike[str]) -> Path:
@@ -62,12 +101,7 @@ def _expanded(path: str | os.PathLike[str]) -> Path:
 
 
 def _same_job(newest: Snapshot, paths: Iterable[Path]) -> Iterator[tuple[Path, Snapshot]]:
-    for path in paths:
-        try:
-            snapshot = _read(path)
-        except (OSError, FormatError) as error:  # it may be of some other run altogether
-            warn(f"skipped {error}")
-            continue
+    for path, snapshot in _readable(paths):
         if snapshot.job == newest.job and (newest.job is None or _sizes_agree(newest, snapshot)):
             yield path, snapshot
 
@@ -87,7 +121,7 @@ def _read(path: Path) -> Snapshot:
 _SLACK_SECONDS = 5.0
 
 
-class Span(NamedTuple):
+class RankPeriod(NamedTuple):
     """When one rank is known to have been running."""
 
     start: float
@@ -95,12 +129,12 @@ class Span(NamedTuple):
     rank: int
 
     @classmethod
-    def of(cls, figures: Figures) -> Span:
+    def of(cls, figures: Figures) -> RankPeriod:
         start = figures.started_at or 0.0
         return cls(start, max(start, figures.taken_at or 0.0), figures.rank)
 
 
-def latest_launch(spans: Iterable[Span]) -> list[Span]:
+def latest_launch(spans: Iterable[RankPeriod]) -> list[RankPeriod]:
     """The ranks that ran together with the one that started last, lowest first."""
     ordered = sorted(spans)
     # Ranks that overlap in time are paired first, so that the slack cannot draw one from its own run.
@@ -119,14 +153,14 @@ def latest_launch(spans: Iterable[Span]) -> list[Span]:
 
 @dataclass
 class _Launch:
-    spans: dict[int, Span] = field(default_factory=dict)
+    spans: dict[int, RankPeriod] = field(default_factory=dict)
     end: float = 0.0
 
-    def takes(self, group: list[Span], slack: float) -> bool:
+    def takes(self, group: list[RankPeriod], slack: float) -> bool:
         return group[0].start <= self.end + slack and not any(span.rank in self.spans for span in group)
 
 
-def _join(groups: list[list[Span]], slack: float) -> list[list[Span]]:
+def _join(groups: list[list[RankPeriod]], slack: float) -> list[list[RankPeriod]]:
     """Add each group to an earlier one that was still running and has none of its ranks."""
     launches: list[_Launch] = []
     for group in groups:

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._data.codec import FormatError
 from .._notices import warn
-from .._record.timeline import Stretch
 from .._render.text import printable
+from .._sensors.timeline import TimelineEntry
 from . import files
 from .loading import read_run
 
@@ -18,16 +18,16 @@ Event = dict[str, Any]
 _TRACKS_PER_RANK = 10_000
 
 
-def trace(stretches: Iterable[Stretch], rank: int, to_unix: float) -> dict[str, Any]:
+def trace(entries: Iterable[TimelineEntry], rank: int, to_unix: float) -> dict[str, Any]:
     """`to_unix` turns a reading of the clock into Unix time, on which the ranks line up."""
     pid = rank + 1  # to Perfetto, 0 is the kernel's idle task
     events = [_naming("process_name", f"rank {rank}", pid, 0)]
     tracks = _Tracks(first=pid * _TRACKS_PER_RANK)
-    for stretch in sorted(stretches, key=lambda stretch: (stretch.start, -stretch.end)):
-        start, end = (round((reading + to_unix) * 1e6) for reading in (stretch.start, stretch.end))
-        event = {"ph": "X", "name": printable(stretch.key.label), "ts": start, "dur": max(0, end - start)}
-        event |= {"pid": pid, "tid": tracks.place(stretch.track, start, end)}
-        events.append(event | {"args": {"state": stretch.state}} if stretch.state else event)
+    for entry in sorted(entries, key=lambda entry: (entry.start, -entry.end)):
+        start, end = (round((reading + to_unix) * 1e6) for reading in (entry.start, entry.end))
+        event = {"ph": "X", "name": printable(entry.key.label), "ts": start, "dur": max(0, end - start)}
+        event |= {"pid": pid, "tid": tracks.place(entry.track, start, end)}
+        events.append(event | {"args": {"state": entry.state}} if entry.state else event)
     events += [_naming("thread_name", name, pid, tid) for tid, name in enumerate(tracks.names, tracks.first)]
     return {"traceEvents": events}
 

@@ -6,13 +6,15 @@ import os
 import time
 from pathlib import Path
 
-from .._notices import describe, warn
+from .._errors import reraise_if_from_handler
+from .._notices import warn
 from .._options import Settings
 from .._output.outputs import Output
-from .._record.recorder import Recorder
-from .._record.timeline import Timeline
+from .._record.registry import Registry
+from .._sensors.timeline import Timeline
 from .._snapshot import Snapshot
 from . import files
+from .lineage import own_lineage, process_tag
 from .traces import trace
 
 
@@ -21,10 +23,10 @@ class FileWriter(Output):
 
     suffix: str
 
-    def __init__(self, folder: str, recorder: Recorder) -> None:
+    def __init__(self, folder: str, registry: Registry) -> None:
         self._folder = Path(folder)
         # The same after `start()` has given a run new settings, and so a new writer.
-        self._token = hash((os.getpid(), id(recorder)))
+        self._token = f"{process_tag(own_lineage(False).process)}{id(registry) // 16 % 251:02x}"
         self._path: Path | None = None
         self._warned = self._ended = False
 
@@ -40,10 +42,11 @@ class FileWriter(Output):
                 self._path = path
                 self._remove_other_ranks(prefix, path)
         except OSError as error:
+            reraise_if_from_handler(error)
             if snapshot.final or not self._warned:
                 self._warned = True
                 outlook = "" if snapshot.final else "; will keep trying"
-                warn(f"cannot write {path} ({error.strerror or describe(error)}){outlook}")
+                warn(f"cannot write {path} ({error.strerror or error}){outlook}")
 
     def _remove_other_ranks(self, prefix: str, kept: Path) -> None:
         """A process may learn its rank only after its first report."""
@@ -64,26 +67,26 @@ class TimelineWriter(FileWriter):
 
     suffix = files.TIMELINE
 
-    def __init__(self, folder: str, recorder: Recorder) -> None:
-        super().__init__(folder, recorder)
-        self._recorder = recorder
-        self._timeline = Timeline(recorder)
-        recorder.add_probe(self._timeline)
+    def __init__(self, folder: str, registry: Registry) -> None:
+        super().__init__(folder, registry)
+        self._registry = registry
+        self._timeline = Timeline(registry)
+        registry.add_observer(self._timeline)
 
     def __call__(self, snapshot: Snapshot) -> None:
         if snapshot.ending is not None:
-            now, unix_time = self._recorder.clock(), time.time()
-            self._write(snapshot, trace(self._timeline.stretches(now), snapshot.rank, unix_time - now))
+            now, unix_time = self._registry.clock(), time.time()
+            self._write(snapshot, trace(self._timeline.entries(now), snapshot.rank, unix_time - now))
 
     def release(self) -> None:
-        self._recorder.remove_probe(self._timeline)
+        self._registry.remove_observer(self._timeline)
 
 
-def savers(settings: Settings, recorder: Recorder) -> list[Output]:
-    outputs: list[Output] = [DumpWriter(settings.dir, recorder)] if settings.dir else []
+def file_writers(settings: Settings, registry: Registry) -> list[Output]:
+    outputs: list[Output] = [DumpWriter(settings.dir, registry)] if settings.dir else []
     if settings.trace:
         folder = settings.dir or os.getcwd()
         if not settings.dir:
             warn(f"trace=True has no dir=, so the timeline will be written to {folder}")
-        outputs.append(TimelineWriter(folder, recorder))
+        outputs.append(TimelineWriter(folder, registry))
     return outputs

@@ -62,7 +62,7 @@ class Spans:
         # Lightning calls from a `finally`, where an exception on its way out can be seen.
         error = sys.exc_info()[1]
         if isinstance(error, StopIteration):
-            self._training.leave(key, call=False)
+            self._training.suspend(key)
         else:
             self._training.leave(key, None if error is self._handled else error)
 

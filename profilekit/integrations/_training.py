@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from .. import _default
+from .._data.figures import Ending
 from .._data.keys import KeyLike, to_key
-from .._notices import describe, warn
+from .._errors import reraise_if_from_handler
+from .._notices import warn, warn_of_failure
 from .._options import Settings
-from .._record import hindsight
 from .._record.compilers import when_compiled
-from ._plans import replan
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -23,6 +23,7 @@ class Training:
     def __init__(self, options: Mapping[str, Any], position: int, saved: object = None) -> None:
         """`position` is the step that the trainer is at, and `saved` a state from its checkpoint."""
         self.profiler = _default.start(**{"step_on": None, "start_step": position, **options})
+        self._run = _default.default_run().run()
         # The sections that we have opened, outermost first.
         self.open: list[KeyLike] = []
         if saved:
@@ -32,23 +33,30 @@ class Training:
                 warn(f"{error}; the totals start afresh")
         # A `start_step` of the user's own moves the count.
         self._ahead = max(0, self.step - position)
-        self._idle_since = self._now()
+        self._idle_since = self._run.registry.clock()
 
     @property
     def step(self) -> int:
-        run = self.profiler._run
-        return run.recorder.progress.step if run else 0
+        return self._run.step
 
     def state(self) -> dict[str, Any] | None:
         """For the framework's checkpoint, which must be written whatever befalls us."""
         try:
             return self.profiler.state_dict()
         except Exception as error:
-            warn(f"the totals are left out of this checkpoint ({describe(error)})")
+            reraise_if_from_handler(error)
+            warn_of_failure("the totals are left out of this checkpoint", error)
             return None
 
     def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
-        replan(self.profiler, total_steps, steps_per_epoch)
+        self._run.plan(total_steps, steps_per_epoch)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        self._run.finish_after(error, "finished" if error is None else "exit")
+
+    def finish_by_signal(self, name: str) -> None:
+        """For a framework that has handled the signal itself."""
+        self._run.give_totals(Ending(name, failed=True))
 
     def reach(self, position: int) -> None:
         """Steps that the program has counted itself are not counted again."""
@@ -61,42 +69,40 @@ class Training:
             self.open.append(key)
             self.profiler.tic(key)
 
-    def leave(self, key: KeyLike, error: BaseException | None = None, call: bool = True) -> None:
-        """Nothing happens if it is not open. Without `call` it adds only time."""
+    def leave(self, key: KeyLike, error: BaseException | None = None) -> None:
+        """Finish a call of this section, if it is open."""
         if key in self.open:
             self.open.remove(key)
-            block = self.profiler.track(key)
-            if error is None and call:
-                block.__exit__(None, None, None)
-            else:
-                block.close(error, 0.0 if call else None)
+            self.profiler.track(key).__exit__(None if error is None else type(error), error, None)
+
+    def suspend(self, key: KeyLike) -> None:
+        """Close this section, if it is open, and keep its time without counting a call."""
+        if key in self.open:
+            self.open.remove(key)
+            self.profiler.track(key).suspend()
 
     def leave_all(self) -> None:
         """A section whose closing hook never came keeps its time, but finishes no call."""
         for key in self.open[::-1]:
-            self.leave(key, call=False)
+            self.suspend(key)
 
     def guess(self, key: KeyLike | None) -> None:
         """No hook will say what begins now, until it has ended: see `correct`."""
-        self._idle_since = self._now()
+        self._idle_since = self._run.registry.clock()
         if key is not None:
             self.enter(key)
 
     def correct(self, key: KeyLike | None) -> None:
         """What began at the guess was this, or nothing worth a section. It is left open."""
-        recorder = self.profiler._connected
-        if recorder is None or key in self.open:
+        registry = self._run.registry
+        if not self._run.is_active or key in self.open:
             return
-        while self.open and hindsight.cancel(recorder, to_key(self.open[-1])):
+        while self.open and registry.cancel(to_key(self.open[-1])):
             self.open.pop()
         self.leave_all()
         if key is not None:
             self.open.append(key)
-            hindsight.open_earlier(recorder, to_key(key), self._idle_since)
-
-    def _now(self) -> float:
-        recorder = self.profiler._connected
-        return recorder.clock() if recorder else 0.0
+            registry.open_earlier(to_key(key), self._idle_since)
 
 
 class Adapter:
@@ -107,7 +113,7 @@ class Adapter:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
-        outputs = Settings(options, for_start=True).outputs
+        outputs = Settings(options, is_default=True).outputs
         if outputs is not None:
             self._options["outputs"] = outputs  # checking them has used up a generator
 
@@ -124,10 +130,9 @@ def hook(method: F) -> F:
         try:
             method(self, *args, **kwargs)
         except Exception as error:
+            reraise_if_from_handler(error)
             if not self._warned:
                 self._warned = True
-                warn(
-                    f"the callback failed in {method.__name__}, so figures may be missing ({describe(error)})"
-                )
+                warn_of_failure(f"the callback failed in {method.__name__}, so figures may be missing", error)
 
     return cast(F, guarded)

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._data.figures import Ending
 from .._data.keys import Stat
 from ._extras import require
 from ._lightning_spans import Spans
@@ -126,7 +125,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
     @hook
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         if (training := self._training) and not trainer.sanity_checking:
-            training.leave(Stat.DATA_LOAD, call=False)
+            training.suspend(Stat.DATA_LOAD)
             training.enter(Stat.EVAL)
 
     @hook
@@ -142,15 +141,15 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
     @hook
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         if training := self._end():
-            training.profiler._finish_after(None, "finished")
+            training.finish()
 
     @hook
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         if training := self._end():
             if isinstance(exception, SystemExit) and trainer.received_sigterm:
-                training.profiler._finish(Ending("SIGTERM", failed=True))
+                training.finish_by_signal("SIGTERM")
             else:
-                training.profiler._finish_after(exception, "exit")
+                training.finish(exception)
 
     def _end(self) -> Training | None:
         training, spans, self._training, self._spans = self._training, self._spans, None, None

@@ -117,7 +117,7 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
     @hook
     def on_epoch_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if training := self._training:
-            training.leave(Stat.TRAIN_STEP, call=False)  # it was stopped while accumulating
+            training.suspend(Stat.TRAIN_STEP)  # it was stopped while accumulating
         self._turn(None, _next(control, otherwise=None))
 
     @hook
@@ -125,7 +125,7 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
         self._turn(None, None)
         training, self._training = self._training, None
         if training:
-            training.profiler._finish_after(None, "finished")
+            training.finish()
 
     def _turn(self, ended: Stat | None, begins: Stat | None) -> None:
         if training := self._training:

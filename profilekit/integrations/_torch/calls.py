@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+import sys
+from typing import Any, ClassVar
 
 from ..._data.keys import Stat
 from ..._default import verbs
 from ..._record.block import Block
-from ..._record.hindsight import Stretch
-from .loop import Loop
-from .passes import Pass
+from ..._record.provisional import ProvisionalCall
+from .loop import LoaderPass, Loop
 
-if TYPE_CHECKING:
-    _grad_enabled: Callable[[], bool]
-    _Loss: type
-
-
-# What `admit` finds a call to be.
-NOT_ROUTINE, A_CALL, ONLY_TIME, AN_UPDATE = range(4)
-
-
-def notice_torch(torch: Any) -> None:
-    global _grad_enabled, _Loss
-    _grad_enabled, _Loss = torch.is_grad_enabled, torch.nn.modules.loss._Loss
+# Where a loader's iterator keeps its `LoaderPass`.
+_PASS = "_profilekit_pass"
 
 
 class Call:
-    """Making one opens its section, unless the script has that section open itself."""
+    """A torch call under way. Making one opens its section, unless the script has that open itself."""
 
     block: ClassVar[Block]
     # Whether it runs the model, and whether it may be part of a validation.
     computes: ClassVar[bool] = False
     may_validate: ClassVar[bool] = False
 
-    hides_modules = False
     _opened = False
-    _stretch: Stretch | None = None
-
-    @staticmethod
-    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        """In the thick of training nothing needs deciding, and a call can do without an object."""
-        return NOT_ROUTINE
+    _provisional: ProvisionalCall | None = None
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self.loop = loop
@@ -49,33 +32,40 @@ class Call:
         self._open()
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        self._close(error)
         self.loop.call = self.around
+        self._close(error)
 
     def _open(self) -> None:
         loop, block = self.loop, self.block
-        top = loop.recorder.innermost()
+        top = loop.registry.innermost()
         self._opened = block.key not in top.path
         if not self._opened:
             return
-        if self.may_validate and loop.is_undecided(top, block.key):
-            self._stretch = loop.batch.open(block)
+        if self.may_validate and not loop.in_training and loop.batch.can_hold(top, block.key):
+            self._provisional = loop.batch.open(block)
         else:
             block.__enter__()
 
-    def _close(self, error: BaseException | None, call: bool = True, earlier: float = 0.0) -> float:
-        """Without `call` it adds only time. Gives the seconds, where those are at hand."""
-        if self._stretch is not None:
-            self.loop.batch.close(self.block, self._stretch, error, call)
-            return self._stretch.seconds
-        if self._opened and (error is not None or earlier or not call):
-            return self.block.close(error, earlier if call else None)
-        if self._opened:
+    def _close(self, error: BaseException | None, earlier: float = 0.0) -> None:
+        """Finish the call. `earlier` is its time before it was last suspended."""
+        if self._provisional is not None:
+            self.loop.batch.close(self.block, self._provisional, error, is_call=True)
+        elif self._opened and (error is not None or earlier):
+            self.block.close(error, earlier)
+        elif self._opened:
             self.block.__exit__(None, None, None)
-        return 0.0
+
+    def _suspend(self) -> float:
+        """Close the section without counting a call, and return its seconds."""
+        if self._provisional is not None:
+            self.loop.batch.close(self.block, self._provisional, None, is_call=False)
+            return self._provisional.seconds
+        return self.block.suspend() if self._opened else 0.0
 
 
 class StartPass(Call):
+    """`iter(loader)`."""
+
     block = verbs.track(Stat.DATA_LOAD)
     may_validate = True
 
@@ -84,28 +74,24 @@ class StartPass(Call):
         super().__init__(loop, args)
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        self._pass.start_up = self._close(error, call=error is not None)
+        if error is not None:
+            super().end(result, error)
+            return
         self.loop.call = None
+        self._pass.start_up = self._suspend()
         if hasattr(result, "__dict__"):
-            result._profilekit_pass = self._pass
+            setattr(result, _PASS, self._pass)
 
 
 class Fetch(Call):
+    """`next` on a loader's iterator."""
+
     block = verbs.track(Stat.DATA_LOAD)
     may_validate = True
 
-    @staticmethod
-    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        source = getattr(args[0], "_profilekit_pass", None)
-        if source is None or not source.trains:
-            return NOT_ROUTINE
-        loop.sources = [source]
-        return A_CALL
-
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        known: Pass | None = getattr(args[0], "_profilekit_pass", None)
         # A pass that began while we were not listening has none yet.
-        self._pass = args[0]._profilekit_pass = known or Pass()
+        self._pass: LoaderPass = vars(args[0]).get(_PASS) or vars(args[0]).setdefault(_PASS, LoaderPass())
         loop.fetching(self._pass)
         super().__init__(loop, args)
 
@@ -113,23 +99,21 @@ class Fetch(Call):
         loop, this = self.loop, self._pass
         loop.call = None
         if isinstance(error, StopIteration):
-            self._close(None, call=False)
+            self._suspend()
             loop.exhausted(this)
             return
         self._close(error)
-        if self._stretch is not None:
-            self._stretch.first = this.start_up
+        if self._provisional is not None:
+            self._provisional.pass_start_up = this.start_up
         this.start_up = None
         loop.fetched(this)
 
 
 class Update(Call):
+    """`optimizer.step`."""
+
     block = verbs.track(Stat.OPTIMIZER)
     _earlier = 0.0
-
-    @staticmethod
-    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        return NOT_ROUTINE if len(args) > 1 or kwargs else AN_UPDATE  # it may have a closure
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self._optimizer = args[0]
@@ -138,19 +122,21 @@ class Update(Call):
 
     def pause(self) -> None:
         """For the forward and backward of a closure, which are no part of the optimizer's time."""
-        self._earlier += self._close(None, call=False)
+        self._earlier += self._suspend()
 
     def resume(self) -> None:
         self._open()
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        self._close(error, earlier=self._earlier)
         self.loop.call = None
+        self._close(error, self._earlier)
         if error is None:
             self.loop.updated(self._optimizer)
 
 
 class _Computation(Call):
+    """A call that runs the model. It may be inside an optimizer's closure."""
+
     computes = True
     _is_call = True
 
@@ -160,41 +146,34 @@ class _Computation(Call):
         super().__init__(loop, args)
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        self._close(error, self._is_call or error is not None)
         around = self.loop.call = self.around
+        if self._is_call or error is not None:
+            self._close(error)
+        else:
+            self._suspend()
         if isinstance(around, Update):
             around.resume()
 
 
 class Forward(_Computation):
+    """An outermost call of a module."""
+
     block = verbs.track(Stat.FORWARD)
     may_validate = True
 
-    @staticmethod
-    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        if isinstance(args[0], _Loss):
-            return ONLY_TIME
-        if not (getattr(args[0], "training", False) and _grad_enabled()):
-            return NOT_ROUTINE
-        loop.awaits_backward = True
-        return A_CALL
-
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        module = args[0]
+        module, torch = args[0], sys.modules["torch"]
         # As a call of its own, the criterion would halve the mean.
-        self._is_call = not isinstance(module, _Loss)
+        self._is_call = not isinstance(module, torch.nn.modules.loss._Loss)  # noqa: SLF001
         if self._is_call:
-            loop.forwarding(module, getattr(module, "training", False), _grad_enabled())
+            loop.forwarding(module, getattr(module, "training", False), torch.is_grad_enabled())
         super().__init__(loop, args)
 
 
 class Backward(_Computation):
-    block = verbs.track(Stat.BACKWARD)
+    """`torch.autograd.backward`, which `loss.backward` calls."""
 
-    @staticmethod
-    def admit(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-        loop.sources, loop.awaits_backward = [], False
-        return A_CALL
+    block = verbs.track(Stat.BACKWARD)
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         loop.training()
@@ -202,6 +181,8 @@ class Backward(_Computation):
 
 
 class Save(Call):
+    """`torch.save`."""
+
     block = verbs.track(Stat.CHECKPOINT)
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:

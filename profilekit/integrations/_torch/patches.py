@@ -10,14 +10,14 @@ from typing import Any
 
 import wrapt
 
-from ..._default import current, verbs
-from ..._notices import describe, warn
+from ..._default import default_run, verbs
+from ..._errors import reraise_if_from_handler
+from ..._notices import warn_of_failure
 from ..._record.compilers import skip, when_compiled
-from .._plans import note_set_up_done
+from ..._record.interrupts import try_covers_entry
 from . import calls
-from .calls import AN_UPDATE, ONLY_TIME, Call
-from .epochs import Epochs
-from .loop import Loop
+from .calls import Call
+from .loop import Epochs, Loop
 
 
 class _Gate:
@@ -29,105 +29,8 @@ class _Gate:
         self.shut = False
 
 
-class _Threads(threading.local):
+class _PerThread(threading.local):
     loop: Loop | None = None
-
-
-# Shut during the foreground's forward and backward. That makes the thousands of module calls inside
-# them cheap, and hides those that DataParallel and autograd make on threads of their own.
-_modules = _Gate()
-_others = _Gate()
-_threads = _Threads()
-_epochs: Epochs | None = None
-
-
-def install(epochs: int | None) -> None:
-    """Patch torch once it is imported. `epochs` is how many passes the script will train for."""
-    global _epochs
-    _epochs = Epochs(epochs) if epochs else None
-    wrapt.register_post_import_hook(_patch, "torch")
-    if hasattr(os, "register_at_fork"):
-        # A loader's worker may call modules to transform its items.
-        os.register_at_fork(after_in_child=_switch_off)
-
-
-def _patch(torch: Any) -> None:
-    try:
-        module, optimizer, data = torch.nn.Module, torch.optim.Optimizer, torch.utils.data.dataloader
-        calls.notice_torch(torch)
-        module.__call__ = _timed(module.__call__, calls.Forward, _modules)
-        torch.autograd.backward = _timed(torch.autograd.backward, calls.Backward)
-        torch.save = torch.serialization.save = _timed(torch.save, calls.Save)
-        data.DataLoader.__iter__ = _timed(data.DataLoader.__iter__, calls.StartPass)
-        data._BaseDataLoaderIter.__next__ = _timed(data._BaseDataLoaderIter.__next__, calls.Fetch)
-        # Each optimizer class, the script's own too, has this wrap its `step` at the first instance.
-        hook_step = optimizer.profile_hook_step
-        optimizer.profile_hook_step = staticmethod(lambda step: _timed(hook_step(step), calls.Update))
-    except AttributeError as error:
-        _switch_off()
-        warn(f"this version of torch cannot be timed ({describe(error)})")
-
-
-def _timed(original: Callable[..., Any], kind: type[Call], gate: _Gate = _others) -> Callable[..., Any]:
-    block, key, admit, computes = kind.block, kind.block.key, kind.admit, kind.computes
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _compiling() or gate.shut:
-            return original(*args, **kwargs)
-        # Between two kernels the processor's caches are cold, and each Python call costs a microsecond.
-        loop = _threads.loop
-        if not (
-            loop is not None
-            and loop.routine
-            and loop.call is None
-            and loop.recorder is verbs._connected
-            and key not in (lane := loop.lane).top.path
-            and (admitted := admit(loop, args, kwargs))
-        ):
-            return _call_with_care(original, kind, args, kwargs)
-        loop.call = kind
-        if hides_modules := computes and lane.foreground:
-            _modules.shut = True
-        try:
-            block.__enter__()
-            result = original(*args, **kwargs)
-        except BaseException as error:
-            _end_routine(loop, kind, args, error)
-            raise
-        finally:
-            loop.call = None
-            if hides_modules:
-                _modules.shut = _others.shut
-        if admitted == ONLY_TIME:
-            block.suspend()
-        else:
-            block.__exit__(None, None, None)
-            if admitted == AN_UPDATE:
-                loop.updated(args[0])
-        return result
-
-    skip(wrapper.__code__)
-    for ours in (admit, Loop.updated):
-        skip(ours.__code__, and_callees=True)
-    return functools.update_wrapper(wrapper, original)
-
-
-def _call_with_care(
-    original: Callable[..., Any], kind: type[Call], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    call = _begin(kind, args)
-    if call is None:
-        return original(*args, **kwargs)
-    try:
-        result = original(*args, **kwargs)
-    except BaseException as error:
-        _end(call, None, error)
-        raise
-    _end(call, result, None)
-    return result
-
-
-skip(_call_with_care.__code__)
 
 
 # The wrapper cannot carry the stand-in itself: torch wraps it again, and would copy that.
@@ -136,65 +39,116 @@ def _compiling() -> bool:
     return False
 
 
-@when_compiled()
-def _begin(kind: type[Call], args: tuple[Any, ...]) -> Call | None:
-    recorder = verbs._connected
-    if recorder is None or _others.shut:
-        return None
-    try:
-        loop = _threads.loop
-        if loop is None or loop.recorder is not recorder:
-            loop = _threads.loop = Loop(recorder, _epochs)
-            if loop.lane.foreground:
-                note_set_up_done(current())
-        around = loop.call
-        if around is not None and not (kind.computes and type(around) is calls.Update):
-            return None
-        loop.routine = False
-        call = kind(loop, args)
-        if kind.computes and loop.lane.foreground:
-            _modules.shut = call.hides_modules = True
-        return call
-    except Exception as error:
-        _give_up(error)
-        return None
+class TorchPatches:
+    """Times a script's torch calls in the default run. `epochs` is how many passes it will train for."""
 
+    def __init__(self, epochs: int | None) -> None:
+        self._epochs = Epochs(epochs) if epochs else None
+        self._pid = os.getpid()
+        self._per_thread = _PerThread()
+        # Shut during the foreground's forward and backward. That makes the thousands of module calls
+        # inside them cheap, and hides those that DataParallel and autograd make on their own threads.
+        self._modules = _Gate()
+        self._others = _Gate()
 
-@when_compiled()
-def _end(call: Call, result: object, error: BaseException | None) -> None:
-    if _others.shut:
-        return
-    if call.hides_modules:
-        _modules.shut = False
-    try:
-        call.end(result, error)
-    except Exception as failure:
-        _give_up(failure)
+    def install(self) -> None:
+        """Patch torch once it is imported."""
+        wrapt.register_post_import_hook(self._patch, "torch")
 
+    def script_ended(self, failed: bool) -> None:
+        """No backward can follow the last batch now."""
+        loop = self._per_thread.loop
+        if loop is not None and not self._others.shut:
+            try:
+                loop.finish(failed)
+            except Exception as error:
+                self._give_up(error)
 
-@when_compiled()
-def _end_routine(loop: Loop, kind: type[Call], args: tuple[Any, ...], error: BaseException) -> None:
-    if kind is calls.Fetch and isinstance(error, StopIteration):
-        kind.block.suspend()
-        loop.exhausted(args[0]._profilekit_pass)
-    else:
-        kind.block.close(error)
-
-
-def script_ended(failed: bool) -> None:
-    """No backward can follow the last batch now."""
-    loop = _threads.loop
-    if loop is not None and not _others.shut:
+    def _patch(self, torch: Any) -> None:
+        timed = functools.partial(self._timed, gate=self._others)
         try:
-            loop.finish(failed)
-        except Exception as error:
-            _give_up(error)
+            module, optimizer, data = torch.nn.Module, torch.optim.Optimizer, torch.utils.data.dataloader
+            iterator = data._BaseDataLoaderIter  # noqa: SLF001
+            module.__call__ = self._timed(module.__call__, calls.Forward, self._modules)
+            torch.autograd.backward = timed(torch.autograd.backward, calls.Backward)
+            torch.save = torch.serialization.save = timed(torch.save, calls.Save)
+            data.DataLoader.__iter__ = timed(data.DataLoader.__iter__, calls.StartPass)
+            iterator.__next__ = timed(iterator.__next__, calls.Fetch)
+            # Each optimizer class, the script's own too, has this wrap its `step` at the first instance.
+            hook_step = optimizer.profile_hook_step
+            optimizer.profile_hook_step = staticmethod(lambda step: timed(hook_step(step), calls.Update))
+        except AttributeError as error:
+            self._switch_off()
+            warn_of_failure("this version of torch cannot be timed", error)
 
+    def _timed(self, original: Callable[..., Any], kind: type[Call], gate: _Gate) -> Callable[..., Any]:
+        begin, end = self._begin, self._end
 
-def _switch_off() -> None:
-    _modules.shut = _others.shut = True
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if _compiling() or gate.shut or (call := begin(kind, args)) is None:
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                end(call, None, error)
+                raise
+            end(call, result, None)
+            return result
 
+        skip(wrapper.__code__)
+        return functools.update_wrapper(wrapper, original)
 
-def _give_up(error: Exception) -> None:
-    _switch_off()
-    warn(f"torch calls are no longer timed ({describe(error)})")
+    @when_compiled()
+    def _begin(self, kind: type[Call], args: tuple[Any, ...]) -> Call | None:
+        """None if this call is not to be timed."""
+        registry, loop = verbs.link.registry, self._per_thread.loop
+        if registry is None or self._others.shut:
+            return None
+        around = None
+        try:
+            if loop is None or loop.registry is not registry:
+                if os.getpid() != self._pid:  # a loader's worker may call modules to transform its items
+                    self._switch_off()
+                    return None
+                loop = self._per_thread.loop = Loop(default_run().run(), self._epochs)
+                if loop.thread.is_foreground:
+                    loop.run.end_setup()
+            around = loop.call
+            if around is not None and not (kind.computes and type(around) is calls.Update):
+                return None
+            call = kind(loop, args)
+            if kind.computes and loop.thread.is_foreground:
+                self._modules.shut = True
+            return call
+        except BaseException as error:
+            self._recover(kind, around, error)
+            return None
+
+    @when_compiled()
+    @try_covers_entry
+    def _end(self, call: Call, result: object, error: BaseException | None) -> None:
+        try:
+            if not self._others.shut:
+                if call.computes and call.loop.thread.is_foreground:
+                    self._modules.shut = False
+                call.end(result, error)
+        except BaseException as failure:
+            self._recover(type(call), call.around, failure)
+
+    def _recover(self, kind: type[Call], around: object, error: BaseException) -> None:
+        """Leave nothing of a call open. Ctrl-C goes on to the script; our own failure ends the timing."""
+        self._modules.shut = self._others.shut
+        if self._per_thread.loop is not None:
+            self._per_thread.loop.call = around
+            self._per_thread.loop.batch.close_interrupted(kind.block, error)
+        if not isinstance(error, Exception):
+            raise error
+        self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        reraise_if_from_handler(error)
+        self._switch_off()
+        warn_of_failure("torch calls are no longer timed", error)
+
+    def _switch_off(self) -> None:
+        self._modules.shut = self._others.shut = True

@@ -1,27 +1,36 @@
-"""Reading numbers out of numpy, torch and JAX scalars without waiting for a device."""
+"""Taking numbers out of numpy, torch and JAX scalars without waiting for a device."""
 
 from __future__ import annotations
 
 import math
 import sys
 
+from .context import CONTEXT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
-def take(what: str, value: Any) -> Any:
-    """A float; or a copy on the device, for `resolve` to read later; or None if there is no number."""
+def take_scalar(what: str, value: Any) -> Any:
+    """A float; or a copy on the device, for `read_scalar`; or None if there is no number to take.
+
+    Raises TypeError or ValueError, naming `what`, for anything but one real number.
+    """
     torch = sys.modules.get("torch")
-    if torch is not None and type(value) is torch.Tensor and value.is_cpu:
+    tensor: Any = getattr(torch, "Tensor", ())
+    if type(value) is tensor and value.is_cpu:
         try:  # each question put to a tensor takes a microsecond, so the checks wait for a failure
             return float(value.item())
         except (RuntimeError, TypeError):
             pass
-    if torch is not None and isinstance(value, torch.Tensor):
+    if isinstance(value, tensor):
         return _take_tensor(what, value, torch)
     if isinstance(value, (int, float)):
         return float(value)
+    CONTEXT.notice_jax()
+    if CONTEXT.tracing():
+        return None
     shape = getattr(value, "shape", ())
     if isinstance(value, (str, bytes)) or not hasattr(value, "__float__") or _is_complex(value):
         raise TypeError(f"{what} must be a real number, not {type(value).__name__}: {value!r:.80}")
@@ -29,7 +38,12 @@ def take(what: str, value: Any) -> Any:
         raise ValueError(f"{what} must be one number, not an array of shape {tuple(shape)}")
     if hasattr(value, "is_ready") and not value.is_ready():
         return value  # JAX arrays never change, so it needs no copy
-    return _read(value)
+    return read_scalar(value)
+
+
+def read_scalar(scalar: Any) -> float:
+    """Waits for the device if it must."""
+    return float(scalar.item() if hasattr(scalar, "item") else scalar)
 
 
 def _is_complex(value: Any) -> bool:
@@ -51,18 +65,3 @@ def _take_tensor(what: str, tensor: Any, torch: Any) -> Any:
         return tensor.detach().clone()
     except RuntimeError:
         return None
-
-
-def _read(scalar: Any) -> float:
-    return float(scalar.item() if hasattr(scalar, "item") else scalar)
-
-
-def resolve(items: list[Any]) -> list[float]:
-    """Waits for the device once: after the first item, the rest are ready too."""
-    numbers = []
-    for item in items:
-        try:
-            numbers.append(item if type(item) is float else _read(item))
-        except Exception:  # donated, deleted, on the meta device, or the device has failed
-            continue
-    return numbers

@@ -1,0 +1,57 @@
+"""Keeping profilekit's own exceptions from the program, without swallowing the program's."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import signal
+import traceback
+from types import FrameType, TracebackType
+
+
+def reraise_if_from_handler(error: BaseException) -> None:
+    """Call this first wherever an exception is kept from the program.
+
+    Python runs a signal handler in the middle of whatever code is running, ours too. What the
+    handler raises, such as an alarm's timeout, is meant for the program.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if len(frames) < 2:
+        return
+    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    for interrupted, frame in itertools.pairwise(frames):
+        # A handler may have uninstalled itself by now, or have deleted its arguments, but seldom both.
+        if frame.f_code in handlers or _was_given(frame, interrupted):
+            raise error
+
+
+def _code_of(handler: object) -> object:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    if callable(handler) and not inspect.isroutine(handler):
+        handler = handler.__call__
+    return getattr(handler, "__code__", None)
+
+
+def _was_given(frame: FrameType, argument: FrameType) -> bool:
+    names, star, _, values = inspect.getargvalues(frame)
+    rest = values.get(star or "")
+    given = [*map(values.get, names), *(rest if type(rest) is tuple else ())]
+    return any(value is argument for value in given)
+
+
+class ignoring:
+    """`contextlib.suppress`, except that what a signal handler raises goes on to the program."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not isinstance(error, self._kinds):
+            return False
+        reraise_if_from_handler(error)
+        return True

@@ -1,1 +1,0 @@
-"""A distributed job: which rank this is, and passing figures to rank 0."""

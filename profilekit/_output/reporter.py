@@ -1,0 +1,191 @@
+"""When a report is due, and delivering it. Times are the run's elapsed seconds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from .._data.figures import Figures
+from .._errors import reraise_if_from_handler
+from .._notices import warn_of_failure
+from .._options import Settings
+from .._render.totals import headline
+from .._snapshot import Snapshot
+from .console import Console
+from .distributed import DistributedJob
+from .outputs import Output, Outputs
+
+_FIRST_GAP = 2.0
+_BACK_OFF = 1.5
+_LONGEST_GAP = 60.0
+# Ten steps of 0.1 s add up to a hair under one second.
+_SLACK = 1e-9
+
+
+class Reporter:
+    """Delivers reports, redraws, notices and the totals: to files on each rank, and to outputs on rank 0.
+
+    `take_snapshot(may_wait, may_ask_length)` gives the run's figures now.
+    """
+
+    def __init__(self, take_snapshot: Callable[[bool, bool], Snapshot]) -> None:
+        self.job = DistributedJob()
+        # A report's interval begins here.
+        self.last_reported = Figures()
+        self._take_snapshot = take_snapshot
+        self._outputs = self._writers = Outputs(())
+
+    def configure(self, settings: Settings, writers: Iterable[Output]) -> None:
+        """Take new settings. Call `restart` after it."""
+        self._settings = settings
+        self._outputs = Outputs([Console()] if settings.outputs is None else settings.outputs)
+        self._writers = Outputs(writers)
+        self._percent = PercentCallback(settings.on_progress)
+        self.job.configure(settings.rank, settings.is_default, bool(self._outputs or self._writers))
+
+    def restart(
+        self, elapsed: float, step: int, total_steps: int | None, steps_per_epoch: int | None
+    ) -> None:
+        """Start counting towards the next report from here."""
+        self._schedule = Schedule(self._settings.every_seconds, self._settings.every_steps, steps_per_epoch)
+        self._schedule.restart(elapsed, step)
+        self._percent.replan(total_steps, step)
+        self._redrawn = self._redrawn_at_step = -math.inf
+        self._last_step = step
+
+    def skip_steps(self, steps: int) -> None:
+        """Leave steps that an earlier process did out of the next report's interval."""
+        self.last_reported = replace(self.last_reported, step=self.last_reported.step + steps)
+
+    @property
+    def next_time(self) -> float:
+        return self._schedule.next_time
+
+    @property
+    def next_step(self) -> float:
+        return min(self._schedule.next_step, self._percent.next_step)
+
+    @property
+    def redraw_seconds(self) -> float | None:
+        """How often an output wants to redraw, if any does."""
+        return self._outputs.refresh_seconds
+
+    def report_if_due(self, elapsed: float, step: int, stepped: bool, expects_steps: bool) -> None:
+        schedule = self._schedule
+        self.job.share_if_due(lambda: self._take_snapshot(False, False))
+        if stepped:
+            if step <= self._last_step:  # the first `step()` has replaced the count
+                schedule.recount(step - 1)
+            self._last_step = step
+            self._percent.reach(step)
+        if (
+            schedule.due_at_step(elapsed, step)
+            if stepped
+            else schedule.due_between_steps(elapsed, expects_steps)
+        ):
+            schedule.reported(elapsed, step)
+            if (self._outputs or self._writers) and (
+                snapshot := self._take_snapshot(True, False)
+            ).ending is None:
+                self.last_reported = snapshot
+                self._deliver(snapshot)
+        elif self.redraw_seconds and not self.job.identity.rank:
+            self._redraw(elapsed, stepped, self.redraw_seconds)
+
+    def deliver_totals(self, totals: Snapshot) -> None:
+        if totals.ending is not None and not totals.ending.failed:
+            self._percent.reach(totals.step)
+        self._deliver(totals)
+
+    def notice(self, message: str) -> None:
+        """Give one line of news, from any rank."""
+        rank = self.job.identity.rank
+        self._outputs.notice(f"rank {rank}: {message}" if rank else message)
+
+    def release(self) -> None:
+        self._writers.release()
+        self._outputs.release()
+
+    def _redraw(self, elapsed: float, stepped: bool, gap: float) -> None:
+        # Steps have the first claim, or a bar would always be drawn just before its step ends.
+        if elapsed >= (self._redrawn_at_step + gap if stepped else self._redrawn + 2 * gap):
+            self._redrawn = elapsed
+            if stepped:
+                self._redrawn_at_step = elapsed
+            self._outputs.refresh(self._take_snapshot(False, True))
+
+    def _deliver(self, snapshot: Snapshot) -> None:
+        self._writers.deliver(snapshot)
+        ending = snapshot.ending
+        if not snapshot.rank:
+            self._outputs.deliver(snapshot)
+        elif ending is not None and (ending.failed or not ending.final):
+            self.notice(headline(snapshot, columns=1000)[0].removeprefix("profilekit: "))
+
+
+class Schedule:
+    """The time and the step of the next report. With no gap given, reports come ever more seldom."""
+
+    def __init__(
+        self, every_seconds: float | None, every_steps: int | None, steps_per_epoch: int | None
+    ) -> None:
+        self._backs_off = every_seconds is None and every_steps is None
+        self._gap = _FIRST_GAP if self._backs_off else every_seconds or math.inf
+        self._step_gaps = [steps for steps in (every_steps, steps_per_epoch) if steps]
+        self.next_time = self.next_step = math.inf
+        self._waiting_for_step = False
+
+    def restart(self, elapsed: float, step: int) -> None:
+        self.next_time, self._waiting_for_step = elapsed + self._gap - _SLACK, False
+        self.recount(step)
+
+    def recount(self, step: int) -> None:
+        self.next_step = min(((step // steps + 1) * steps for steps in self._step_gaps), default=math.inf)
+
+    def reported(self, elapsed: float, step: int) -> None:
+        if self._backs_off and (self._waiting_for_step or elapsed >= self.next_time):
+            self._gap = min(self._gap * _BACK_OFF, _LONGEST_GAP)
+        self.restart(elapsed, step)
+
+    def due_at_step(self, elapsed: float, step: int) -> bool:
+        return self._waiting_for_step or elapsed >= self.next_time or step >= self.next_step
+
+    def due_between_steps(self, elapsed: float, expects_steps: bool) -> bool:
+        """A row that covers whole steps reads better, so wait one more gap for the step to end."""
+        if elapsed < self.next_time:
+            return False
+        if expects_steps and not self._waiting_for_step:
+            self.next_time, self._waiting_for_step = elapsed + self._gap, True
+            return False
+        return True
+
+
+class PercentCallback:
+    """Calls `on_progress` each time the run gains a whole percent."""
+
+    def __init__(self, callback: Callable[[int], object] | None) -> None:
+        self._callback = callback
+        self._total = 0
+        self._told = 0
+
+    def replan(self, total: int | None, step: int) -> None:
+        """What a resumed run had done already is not announced."""
+        self._total = total or 0
+        self._told = max(self._told, min(99, 100 * step // total if total else 0))
+
+    @property
+    def next_step(self) -> float:
+        if self._callback is None or not self._total or self._told == 100:
+            return math.inf
+        return -(-(self._told + 1) * self._total // 100)
+
+    def reach(self, step: int) -> None:
+        if self._callback is not None and step >= self.next_step:
+            self._told = min(100, 100 * step // self._total)
+            try:
+                self._callback(self._told)
+            except Exception as error:
+                reraise_if_from_handler(error)
+                self._callback = None
+                warn_of_failure("on_progress failed and is dropped", error)

@@ -1,0 +1,1 @@
+"""What is measured beside the clock. Each sensor only observes the registry."""

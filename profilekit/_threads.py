@@ -1,0 +1,92 @@
+"""Threads and locks of profilekit's own, which the program does not see."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import importlib.util
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _unpatched(module: Any) -> Any:
+    copy = importlib.util.module_from_spec(module.__spec__)
+    module.__spec__.loader.exec_module(copy)
+    return copy
+
+
+# gevent and eventlet replace the functions of `_thread`, and a watcher that was a greenlet
+# would block the program. A second copy of the module has the real ones.
+native: Any = _unpatched(_thread)
+
+# Guards folding and changes of structure in every registry; opening and closing do without it.
+# It is re-entrant because a signal handler or a finaliser may call in while its thread holds it.
+LOCK: Any = native.RLock()
+
+_running: set[HiddenThread] = set()
+
+
+class HiddenThread:
+    """A daemon thread that `threading` does not list, and that no signal is delivered to.
+
+    It starts at once. Raises RuntimeError if it cannot, as at shutdown.
+    """
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._unfinished = native.allocate_lock()
+        self._unfinished.acquire()
+        with signals_blocked():
+            _running.add(self)
+            try:
+                native.start_new_thread(self._run, (work,))
+            except RuntimeError:
+                _running.discard(self)
+                raise
+
+    def _run(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except BaseException:  # it must not reach the program's hooks
+            pass
+        finally:
+            vars(threading)["_active"].pop(native.get_ident(), None)  # logging a message lists it there
+            _running.discard(self)
+            self._unfinished.release()
+
+    def join(self, seconds: float) -> bool:
+        """Wait at most this long for it to end, and say whether it has."""
+        if self._unfinished.acquire(timeout=max(0.0, seconds)):
+            self._unfinished.release()
+        return self not in _running
+
+
+def hidden_count() -> int:
+    return len(_running)
+
+
+def reset_after_fork() -> None:
+    """Only the forking thread lives on in a child, and another may have held the lock."""
+    _running.clear()
+    LOCK._at_fork_reinit()  # noqa: SLF001
+
+
+@contextlib.contextmanager
+def signals_blocked(numbers: Iterable[int] | None = None) -> Iterator[None]:
+    """Block these signals, or all, in this thread and in any that it starts meanwhile.
+
+    A thread that left a signal unblocked would receive it when the program had blocked it.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() if numbers is None else numbers)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
