@@ -59,7 +59,6 @@ class _DefaultVerbs(Verbs):
 
     def _decorate(self, block: Block, function: Any, wait: bool) -> Any:
         if self.link.local is NOT_STARTED and not (_environment.disabled() or sys.is_finalizing()):
-            compilers.watch_imports()
             self._report_for_workers_at_exit()
         return super()._decorate(block, function, wait)
 

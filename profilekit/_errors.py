@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import functools
 import inspect
 import itertools
-import signal
 import traceback
 from types import FrameType, TracebackType
 
@@ -19,7 +19,8 @@ def reraise_if_from_handler(error: BaseException) -> None:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(frames) < 2:
         return
-    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    # The `signal` module's own functions are ten times slower, and would swallow a ValueError.
+    handlers = {_code_of(_signal.getsignal(number)) for number in _signal.valid_signals()}
     for interrupted, frame in itertools.pairwise(frames):
         # A handler may have uninstalled itself by now, or have deleted its arguments, but seldom both.
         if frame.f_code in handlers or _was_given(frame, interrupted):

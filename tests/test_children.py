@@ -5,10 +5,12 @@ import os
 
 import pytest
 
+import profilekit
+
 METHODS = ["fork", "spawn", "forkserver"]
 
 WORKERS = """
-    import enum, json, multiprocessing, os, sys, tempfile, time
+    import enum, functools, json, multiprocessing, os, sys, tempfile, time
     import profilekit
     from profilekit import Stat, track
 
@@ -275,3 +277,105 @@ def test_data_loader_workers_show_which_transform_is_slow(run, method, persisten
         persistent,
     )
     assert (result.stdout, result.stderr.count("Untracked")) == ("24 6 6\n", 1)
+
+
+def test_more_short_lived_workers_than_descriptors(run):
+    result = run(
+        """
+    import resource
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    train(1)
+    with context.Pool(2, maxtasksperchild=1) as pool:
+        pool.map(track("task")(functools.partial(abs)), range(100), 1)
+    print(profilekit.finish()["task"].count)
+    """,
+        "fork",
+    )
+    assert result.stdout == "100\n"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_workers_of_a_silent_run_are_silent(run, method):
+    result = run(
+        """
+    if __name__ == "__main__":
+        profilekit.start(outputs=[])
+        child = context.Process(target=train, args=[3])
+        child.start()
+        child.join()
+    """,
+        method,
+    )
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_workers_reach_a_parent_that_has_moved_its_temporary_folder(run, method):
+    result = run(
+        """
+    if __name__ == "__main__":
+        train(1)
+        os.environ["TMPDIR"] = os.getcwd()
+        with context.Pool(1) as pool:
+            pool.map(item, range(3))
+        print(profilekit.snapshot()["item"].count)
+    """,
+        method,
+    )
+    assert result.stdout == "3\n"
+
+
+@pytest.mark.parametrize("work", ["update", "other"])
+def test_a_daemon_keeps_the_runs_options_and_its_signals(run, tmp_path, work):
+    result = run(
+        """
+    import signal
+    log = profilekit.Console("stdout")
+    profilekit.start(total_steps=50, step_on="update", dir="runs", config={"lr": 1}, outputs=[log])
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    if os.fork():
+        os._exit(0)
+    for _ in range(8):
+        with track(sys.argv[2]):
+            time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    """,
+        "fork",
+        work,
+    )
+    saved = profilekit.load(tmp_path / "runs")
+    assert (saved.ending.reason, saved.total_steps, saved.config) == ("SIGTERM", 50, {"lr": 1})
+    assert (saved[work].count, result.stdout.count("Untracked"), result.stderr) == (8, 1, "")
+
+
+HELPERS = """
+    import subprocess, sys, profilekit
+    role, own_steps, helper_steps = sys.argv[1:]
+    with profilekit.track(role):
+        for _ in range(int(own_steps)):
+            profilekit.step()
+    if role == "main":
+        library = profilekit.Profiler(outputs=[])
+        library.step()
+        library.finish()
+        subprocess.run([sys.executable, __file__, "helper", helper_steps, "0"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("own_steps", "helper_steps", "latest"),
+    [(20, 0, "main"), (20, 50, "main"), (0, 0, "main"), (0, 9, "helper")],
+)
+def test_the_folders_run_is_no_helpers_unless_that_does_the_training(
+    programs, tmp_path, own_steps, helper_steps, latest
+):
+    programs.run(HELPERS, "main", own_steps, helper_steps, env={"PROFILEKIT_DIR": "runs"})
+    assert latest in profilekit.load(tmp_path / "runs")
+
+
+def test_a_later_run_with_only_its_own_profiler_is_the_folders_run(programs, tmp_path):
+    for source in ("profilekit.step(5)", "with profilekit.Profiler() as own: own.step(7)"):
+        programs.run(f"import profilekit\n{source}", env={"PROFILEKIT_DIR": "runs"})
+    assert profilekit.load(tmp_path / "runs").step == 7

@@ -124,15 +124,17 @@ def test_a_graph_break_inside_a_block_costs_no_more_graphs(torch, profiler):
     assert graphs_with(profiler.track) == graphs_with(lambda key: contextlib.nullcontext()) == 2
 
 
-def test_torch_may_be_imported_after_decorating(programs):
+@pytest.mark.parametrize("maker", ["profilekit", "profilekit.Profiler()"])
+def test_torch_may_be_imported_after_decorating(programs, maker):
     pytest.importorskip("torch")
-    result = programs.run("""
+    result = programs.run(f"""
         import profilekit
-        step = profilekit.track(profilekit.Stat.TRAIN_STEP)(lambda x: x.sin())
+        profiler = {maker}
+        step = profiler.track(profilekit.Stat.TRAIN_STEP)(lambda x: x.sin())
         import torch
         step = torch.compile(step, backend="eager", fullgraph=True)
         step(torch.ones(1)), step(torch.ones(1))
-        print(profilekit.snapshot().step)
+        print(profiler.snapshot().step)
     """)
     assert result.stdout == "2\n", result.stderr
 
@@ -201,3 +203,14 @@ def test_jax_tracing_records_nothing_and_wait_times_the_result(programs):
 def test_wait_on_a_block_is_refused(make):
     with pytest.raises(TypeError, match="sync=True"), make().track("x", wait=True):
         pass
+
+
+@pytest.mark.parametrize(("version", "notices"), [("2.3.1+cu121", 1), ("2.4.0", 0), ("2.13.0", 0)])
+def test_a_torch_that_is_too_old_is_named_once(programs, version, notices):
+    result = programs.run(f"""
+        import sys, types, profilekit
+        sys.modules["torch"] = types.SimpleNamespace(__version__="{version}", compile=None)
+        for _ in range(2):
+            profilekit.track("work")(int)()
+    """)
+    assert result.stderr.count(f"torch {version} is older than 2.4") == notices

@@ -3,6 +3,7 @@ import functools
 import gc
 import inspect
 import re
+import types
 import weakref
 
 import pytest
@@ -309,3 +310,54 @@ def test_decorators_look_the_default_up_at_call_time(clock):
 def test_decorating_what_cannot_be_called_is_refused(make):
     with pytest.raises(TypeError, match="not list"):
         make().track("x")([])
+
+
+def generator(a, /, b=2):
+    yield a + b
+
+
+async def async_generator(a, /, b=2):
+    yield a + b
+
+
+async def coroutine(a, /, b=2):
+    return a + b
+
+
+@pytest.mark.parametrize("function", [generator, async_generator, coroutine])
+@pytest.mark.parametrize(
+    "form", [lambda f: f, functools.partial, lambda f: type("Callable", (), {"__call__": staticmethod(f)})()]
+)
+def test_what_runs_later_refuses_wrong_arguments_at_the_call(make, function, form):
+    profiler = make()
+    tracked = profiler.track("work")(form(function))
+    with pytest.raises(TypeError, match="missing 1 required positional argument: 'a'"):
+        tracked(b=1)
+
+    async def use(made):
+        if inspect.iscoroutine(made):
+            return [await made]
+        return [item async for item in made] if inspect.isasyncgen(made) else list(made)
+
+    assert asyncio.run(use(tracked(1))) == [3]
+    assert profiler.snapshot()["work"].count == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_coroutine_that_is_closed_before_it_starts_gives_no_warning(make):
+    make().track("work")(functools.partial(coroutine))(1).close()
+    gc.collect()
+    assert inspect.iscoroutinefunction(make().track("work")(functools.partial(coroutine)))
+
+
+def test_a_generator_based_coroutine_can_still_be_awaited(make):
+    @make().track("work")
+    @types.coroutine
+    def old_style():
+        yield
+        return 4
+
+    async def main():
+        return await old_style()
+
+    assert asyncio.run(main()) == 4

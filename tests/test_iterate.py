@@ -1,4 +1,5 @@
 import io
+import itertools
 
 import pytest
 from pytest import approx
@@ -93,3 +94,58 @@ def test_it_stays_timed_inside_a_with_block(make):
 def test_what_is_not_iterable_is_refused_at_once(make):
     with pytest.raises(TypeError, match="iterable, not int"):
         make().iterate(5)
+
+
+class Epochs:
+    """A loader that is its own iterator, and notes each call that it gets."""
+
+    def __init__(self):
+        self.calls, self.given = [], 0
+
+    def __iter__(self):
+        self.calls.append("iter")
+        self.given = 0
+        return self
+
+    def __next__(self):
+        self.calls.append("next")
+        if self.given == 3:
+            raise StopIteration
+        self.given += 1
+        return self.given
+
+    def __len__(self):
+        self.calls.append("len")
+        return 3
+
+
+class Delegating(Epochs):
+    def __iter__(self):
+        self.calls.append("iter")
+        return iter("ab")
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+@pytest.mark.parametrize("kind", [Epochs, Delegating])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda loader: [list(loader) for _ in range(3)],
+        lambda loader: [next(loader), [x for x in loader], next(iter(iter(loader)))],  # noqa: C416
+        lambda loader: [list(itertools.islice(loader, 2)) for _ in range(2)],
+    ],
+)
+def test_a_loader_gets_exactly_the_calls_that_it_would_without_us(make, enabled, kind, use):
+    profiler, plain, tracked = make(enabled=enabled, every_seconds=1e-9, outputs=[id]), kind(), kind()
+    with profiler.track(Stat.EVAL):
+        assert use(profiler.iterate(tracked)) == use(plain)
+        profiler.finish()
+    assert tracked.calls == plain.calls
+
+
+def test_each_epoch_of_a_loader_that_is_its_own_iterator_is_a_pass(make):
+    profiler = make()
+    loader = profiler.iterate(Epochs())
+    assert [sum(loader) for _ in range(3)] == [6] * 3
+    section = profiler.snapshot()[Stat.DATA_LOAD]
+    assert (section.count, section.passes) == (9, 3)

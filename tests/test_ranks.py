@@ -1,5 +1,6 @@
 """Distributed jobs: simulated ones for the arithmetic, and real ones under torchrun."""
 
+import json
 import os
 import random
 import re
@@ -31,6 +32,11 @@ from profilekit import Profiler, Stat
         ("SLURM_PROCID=2 PROFILEKIT_RANK=0", {}, True),
         ("PROFILEKIT_RANK=0", {"rank": 1}, False),
         ("RANK=high", {}, True),
+        ("RANK=16", {}, True),
+        ("RANK=16 WORLD_SIZE=1", {}, True),
+        ("LOCAL_RANK=1", {}, True),
+        ("RANK=16 LOCAL_RANK=0 WORLD_SIZE=2", {}, True),
+        ("LOCAL_RANK=1 WORLD_SIZE=2", {}, False),
     ],
 )
 def test_only_global_rank_zero_prints_and_every_rank_records(
@@ -55,7 +61,7 @@ def test_another_rank_speaks_in_one_line_when_it_fails(clock, capsys):
 def job(make, clock, monkeypatch, tmp_path):
     """Plays a synchronous job rank by rank. `extra(rank, step)` gives seconds by section."""
 
-    def play(extra, world=4, waits_in=Stat.BACKWARD, keys=(Stat.FORWARD, Stat.BACKWARD), dead=()):
+    def play(extra, world=4, waits_in=Stat.BACKWARD, keys=(Stat.FORWARD, Stat.BACKWARD), dead=(), state=None):
         rng = random.Random(0)
         parts = [Stat.DATA_LOAD, *keys, None]
         costs = [
@@ -75,6 +81,8 @@ def job(make, clock, monkeypatch, tmp_path):
             )
         for rank, profiler in enumerate(profilers):
             monkeypatch.setenv("RANK", str(rank))
+            if state:
+                profiler.load_state_dict(state)
             for ranks in costs if profiler else ():
                 waiting = max(sum(each.values()) for each in ranks) - sum(ranks[rank].values())
                 for key, seconds in ranks[rank].items():
@@ -136,6 +144,89 @@ def test_a_dead_rank_is_listed_and_the_table_does_not_grow(job):
     merged = job(lambda rank, step: {}, world=24, dead=range(1, 12))
     assert "ranks 1, 2, 3, 4, 5, 6, 7, 8 and 3 more are missing" in merged.table()
     assert len(merged.table().splitlines()) < 30
+
+
+def test_a_straggler_shows_after_every_rank_resumes_from_rank_zeros_state(job, make, clock):
+    earlier = make()
+    for _ in range(10_000):
+        for key in (Stat.DATA_LOAD, Stat.FORWARD, Stat.BACKWARD):
+            with earlier.track(key):
+                clock.advance(0.02)
+        earlier.count(samples=10)
+        earlier.step()
+    merged = job(lambda rank, step: {Stat.DATA_LOAD: 0.03 * (rank == 1)}, state=earlier.state_dict())
+    assert (merged.step, merged.ranks.straggler.rank) == (10_100, 1)
+    assert merged.ranks.straggler.seconds == approx(0.03, rel=0.1)
+    assert merged.ranks.rates["samples"] == approx(40 / 0.11, rel=0.05)
+
+
+def test_a_dump_that_names_untracked_code_as_the_cause_opens(job, tmp_path):
+    merged = job(lambda rank, step: {None: 0.038 * (rank == 1)})
+    (tmp_path / "merged.json").write_text(json.dumps(merged.to_dict()))
+    assert profilekit.load(tmp_path / "merged.json").ranks.straggler.path == ()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_one_job"),
+    [
+        ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_ID=1", False),
+        ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1", "SLURM_STEP_ID=1", True),
+        ("TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_RESTART_COUNT=1", True),
+    ],
+    ids=["two sruns at once", "an srun for each node", "agents that count restarts apart"],
+)
+def test_the_jobs_name(make, monkeypatch, first, second, is_one_job):
+    names = []
+    for settings in (f"SLURM_JOB_ID=7 RANK=0 WORLD_SIZE=2 {first}", second):
+        for setting in settings.split():
+            monkeypatch.setenv(*setting.split("="))
+        names.append(make().snapshot().job)
+    assert (names[0] == names[1]) == is_one_job
+
+
+def test_each_of_jaxs_hosts_knows_its_rank(programs):
+    pytest.importorskip("jax")
+    source = """
+        import sys, jax, profilekit
+        profilekit.step()
+        jax.distributed.initialize(f"127.0.0.1:{sys.argv[2]}", 2, int(sys.argv[1]))
+        profilekit.step()
+    """
+    port = free_port()
+    first, second = (programs.start(source, rank, port) for rank in (0, 1))
+    assert [each.communicate(timeout=200)[1].count("Untracked") for each in (first, second)] == [1, 0]
+
+
+RESTARTED = """
+    import os, sys, time, torch.distributed as dist, profilekit
+    launch = sys.argv[2]
+    store = dist.TCPStore("127.0.0.1", int(sys.argv[3]), is_master=False)
+    # As under torchrun, the store outlives each launch, and our keys in it have no prefix of the launch.
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/{launch}", rank=int(sys.argv[1]), world_size=2)
+    dist.distributed_c10d._get_default_store = lambda: store
+    for _ in range(3):
+        profilekit.step()
+        dist.barrier()
+    if launch == "third" and dist.get_rank() == 1:
+        os._exit(1)
+    print(profilekit.finish().ranks.missing if dist.get_rank() == 0 else "")
+"""
+
+
+def test_after_a_restart_healthy_ranks_are_heard_and_stale_figures_are_not(programs):
+    dist = pytest.importorskip("torch.distributed")
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True)
+    missing = []
+    for launch, restarts in (("first", "00"), ("second", "01"), ("third", "11")):
+        shared = {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": "lo"}
+        ranks = [
+            programs.start(
+                RESTARTED, rank, launch, store.port, env={**shared, "TORCHELASTIC_RESTART_COUNT": count}
+            )
+            for rank, count in enumerate(restarts)
+        ]
+        missing.append([rank.communicate(timeout=200)[0] for rank in ranks][0])  # noqa: RUF015
+    assert missing == ["()\n", "()\n", "(1,)\n"]
 
 
 DDP = """

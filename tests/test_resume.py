@@ -127,6 +127,8 @@ def test_a_disabled_run_passes_the_state_on(make, state):
         (lambda state: None, "not profilekit data"),
         (lambda state: {**state, "version": 99}, "version 99 is newer"),
         (lambda state: {**state, "step": "ten"}, "step"),
+        (lambda state: {**state, "step": 0}, "its step is 0, but its ETA's is 100"),
+        (lambda state: {**state, "step": 150}, "its step is 150"),
         (lambda state: {**state, "foreground": [[1]]}, "foreground"),
         (lambda state: {**state, "resume": {"estimator": 5}}, "cannot load"),
     ],
@@ -137,3 +139,15 @@ def test_a_foreign_newer_or_damaged_state_changes_nothing(make, clock, state, da
     with pytest.raises(ValueError, match=message):
         profiler.load_state_dict(damage(copy.deepcopy(state)))
     assert (profiler.snapshot().step, profiler.snapshot().elapsed) == (3, 3)
+
+
+def test_counting_goes_on_after_a_rollback(make):
+    profiler = make()
+    state = profiler.state_dict()
+    for amount in (1, 2):
+        profiler.load_state_dict(state)
+        profiler.count(samples=amount)
+        with profiler.track("work"):
+            profiler.count(samples=10 * amount)
+    snapshot = profiler.snapshot()
+    assert (snapshot.units["samples"], snapshot["work"].units["samples"]) == (22, 20)

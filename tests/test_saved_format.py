@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import pickle
 
 import pytest
 from test_saved_support import cli
@@ -39,3 +40,23 @@ def test_unknown_fields_are_ignored_and_absent_ones_take_defaults(tmp_path):
     (tmp_path / "least.json").write_text(json.dumps(least))
     saved = profilekit.load(tmp_path / "least.json")
     assert (saved.step_time, saved.untracked, saved.eta) == (0.5, 2, None)
+
+
+def test_pickles_of_the_first_release_open(clock, capsys):
+    profiler = profilekit.start(clock=clock, outputs=[])
+    held = pickle.loads((FIXTURES / "objects-e3f3a2d.pickle").read_bytes())
+    saved = held["snapshot"]
+    assert (held["stat"], held["default profiler"], held["track"]) == (Stat.EVAL, profiler, profilekit.track)
+    assert (saved.step, saved[Stat.DATA_LOAD].percentile(50), saved.ending.reason) == (30, 0.25, "finished")
+    assert "Train step" in saved.table()
+    assert saved.to_dict()["units"] == {"samples": 240}
+    assert pickle.loads(pickle.dumps(saved)) == saved
+    assert (held["callable"](2), held["own callable"](3), held["waiting decorator"](abs)(-1)) == (4, 6, 1)
+    assert (list(held["iterable"]), list(held["iterator"])) == ([1, 2, 3], [1, 2, 3])
+    with held["block"], held["own profiler"].track("elsewhere"):
+        pass
+    counts = {path[0].label: section.count for path, section in profiler.snapshot().sections.items()}
+    assert counts == {"double": 1, "waited": 1, "Data load": 3, "next": 3, "Forward": 1}
+    held["log"](saved)
+    held["console"](saved)
+    assert "finished at step 30/100" in capsys.readouterr().out

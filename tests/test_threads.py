@@ -1,5 +1,6 @@
 """Threads and asyncio tasks."""
 
+import _thread
 import asyncio
 import gc
 import sys
@@ -171,6 +172,15 @@ def many_threads(profiler):
         in_thread(profiler.track("work")(lambda: None))
 
 
+def many_foreign_threads(profiler):
+    threads = threading.enumerate()
+    for _ in range(500):
+        done = threading.Event()
+        _thread.start_new_thread(lambda done=done: (profiler.track("work")(int)(), done.set()), ())
+        done.wait()
+    assert threading.enumerate() == threads
+
+
 def many_tasks(profiler):
     async def main():
         await asyncio.gather(*(profiler.track("work")(asyncio.sleep)(0) for _ in range(500)))
@@ -184,7 +194,7 @@ def many_steps(profiler):
             profiler.record("x", 1.0)
 
 
-@pytest.mark.parametrize("load", [many_threads, many_tasks, many_steps])
+@pytest.mark.parametrize("load", [many_threads, many_foreign_threads, many_tasks, many_steps])
 def test_memory_does_not_grow(make, load):
     profiler = make(total_steps=10**9)
 
@@ -199,5 +209,17 @@ def test_memory_does_not_grow(make, load):
         early, late = size_after(2), size_after(4)
     finally:
         tracemalloc.stop()
-    assert late - early < 200_000
+    assert late - early < 200_000 * sys.getsizeof(1.0) / 24  # a float is larger where there is no GIL
     assert profiler.snapshot()["work"].count in (3000, 180_000)
+
+
+def test_steps_by_hand_from_many_threads_are_exact():
+    profiler = Profiler(outputs=[], total_steps=10**9)
+    threads = [
+        threading.Thread(target=lambda n=n: [profiler.step(n) for _ in range(10_000)]) for n in (1, 1, 2, 3)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert profiler.snapshot().step == 70_000

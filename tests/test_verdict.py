@@ -138,3 +138,15 @@ def test_a_resumed_run_has_no_false_warm_up(make, clock, tmp_path):
         spend(profiler, clock, Stat.TRAIN_STEP, 1)
     profiler.finish()
     assert quoted(tmp_path) == []
+
+
+def test_a_pause_of_the_programs_own_is_named_once_it_is_declared(make, clock):
+    profiler = make()
+    profiler.expect("Render", every_steps=10)
+    for step in range(1, 101):
+        with profiler.track(Stat.TRAIN_STEP):
+            clock.advance(1)
+        if step % 10 == 0:
+            with profiler.track("Render"):
+                clock.advance(20)
+    assert "Render is 67% of the " in profiler.finish().table()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._options import Settings
 from .._profiler import DefaultProfiler, Profiler
 from .._record import compilers
 from .._record.block import Link
+from .._record.failures import Unseen
 from .._run import Run
 from .._saved.lineage import family_line
 from .._sensors.sensor import Sensor
@@ -289,7 +291,7 @@ class Hooks(Sensor):
 
     def _at_exit(self) -> None:
         try:
-            self._run.finish_after(family.uncaught_exception(), "exit")
+            self._run.finish_after(_uncaught_exception(), "exit")
         except Exception as error:
             warn_of_failure("the totals failed", error)
 
@@ -304,3 +306,15 @@ class Hooks(Sensor):
         if self._reader is not None:
             self._reader.fold_ended()
         return _FOLD_WORKERS_EVERY
+
+
+def _uncaught_exception() -> BaseException | None:
+    """What is ending this process. Python notes it before the exit hooks run, so no excepthook is needed."""
+    if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
+        return error
+    if family.is_child() and not hasattr(sys, "last_value"):  # or, in later Pythons, after handling it
+        return Unseen()
+    error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    # Prompts, notebooks and test runners note there the exceptions that they outlive.
+    reached_top = trace is not None and trace.tb_frame.f_back is None
+    return error if reached_top and not hasattr(sys, "ps1") else None

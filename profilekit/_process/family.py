@@ -8,13 +8,10 @@ import inspect
 import multiprocessing
 import multiprocessing.util
 import os
-import sys
 import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
-
-from .._record.failures import Unseen
 
 FOLDER_PREFIX = "profilekit-"
 
@@ -109,18 +106,6 @@ def at_exit(callback: Callable[[], object], priority: int) -> Callable[[], None]
 
     atexit.register(hook)
     return lambda: atexit.unregister(hook)
-
-
-def uncaught_exception() -> BaseException | None:
-    """What is ending this process. Python notes it before the exit hooks run, so no excepthook is needed."""
-    if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
-        return error
-    if is_child() and not hasattr(sys, "last_value"):  # or, in later Pythons, after handling it
-        return Unseen()
-    error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-    # Prompts, notebooks and test runners note there the exceptions that they outlive.
-    reached_top = trace is not None and trace.tb_frame.f_back is None
-    return error if reached_top and not hasattr(sys, "ps1") else None
 
 
 def is_shutting_down() -> bool:

@@ -127,7 +127,7 @@ class WorkerFile(Observer):
             return 0
 
     def _new_slot(self, kind: int, name: object) -> int:
-        if self._cells is None or self._cells[_CLOSED] or not os.path.exists(self._path):
+        if self._cells is None or self._cells[_CLOSED] or not os.access(self._path, os.F_OK):
             self._new_file()
         if name in self._slots:  # another thread has just made it
             return self._slots[name]
@@ -227,8 +227,10 @@ class WorkerReader(Sensor):
 
     def _files(self) -> list[tuple[str, int]]:
         """Those meant for this process, each with the pid of its writer."""
-        files = []
-        with ignoring(OSError, ValueError):  # usually, there is no folder
+        files: list[tuple[str, int]] = []
+        if not os.access(self._folder, os.F_OK):  # most programs have no workers
+            return files
+        with ignoring(OSError, ValueError):
             for name in os.listdir(self._folder) if _is_private(self._folder) else ():
                 parent, writer = map(int, name.split("-")[:2])
                 # The head of the family also takes what was meant for a parent that has gone.

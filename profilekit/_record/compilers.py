@@ -7,7 +7,8 @@ tries to compile each new frame; there our code objects are marked to be skipped
 
 from __future__ import annotations
 
-import importlib.util
+import importlib.machinery
+import os
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -69,21 +70,38 @@ def _warn_if_too_old(version: str) -> None:
         warn(f"torch {version} is older than {oldest}, so tracking inside torch.compile may raise")
 
 
-def notice_imports(module: object = None) -> None:
+def notice_imports() -> None:
     """Adapt to torch and JAX if the program has imported them. It is cheap to call again."""
     _skipped.notice_torch()
     CONTEXT.notice_jax()
 
 
 def watch_imports() -> None:
-    """Install an import hook that calls `notice_imports` the moment that torch or JAX is imported."""
+    """Have `notice_imports` called when torch's compiler or JAX is imported.
+
+    A decorated function must be marked before Dynamo first meets it, and no code of ours may run between
+    the import and then. This listens at the cached finder of one folder of each library. Unlike a hook in
+    `sys.meta_path`, that leaves every other import, and how these two are loaded, as they were.
+    """
     if not _skipped.watches_imports:
         _skipped.watches_imports = True
-        for name in ("torch", "jax"):
-            if name not in sys.modules and importlib.util.find_spec(name):
-                import wrapt
+        for library, folder in (("torch", "_dynamo"), ("jax", "_src")):
+            spec = None if library in sys.modules else importlib.machinery.PathFinder.find_spec(library)
+            for root in (spec and spec.submodule_search_locations) or ():
+                _listen_at(os.path.join(root, folder))
 
-                wrapt.register_post_import_hook(notice_imports, name)
+
+def _listen_at(folder: str) -> None:
+    importlib.machinery.PathFinder.find_spec("-", [folder])  # puts the folder's finder in the cache
+    finder: Any = sys.path_importer_cache.get(folder)
+    if hasattr(finder, "__dict__"):
+        find_spec = finder.find_spec
+
+        def find_and_notice(*args: Any, **kwargs: Any) -> Any:
+            notice_imports()
+            return find_spec(*args, **kwargs)
+
+        finder.find_spec = find_and_notice
 
 
 def skip(code: CodeType, and_callees: bool = False) -> None:

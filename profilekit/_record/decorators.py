@@ -16,6 +16,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .. import _environment
 from . import compilers
 from .accelerators import wait_for
 from .block import Block
@@ -87,6 +88,8 @@ _IS_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 def decorate(block: Block, target: Any, wait: bool) -> Any:
     """What `track` returns for a function, descriptor, class or callable object."""
     compilers.notice_imports()
+    if not _environment.disabled():
+        compilers.watch_imports()
     if isinstance(target, (classmethod, staticmethod)):
         return type(target)(decorate(block, target.__func__, wait))
     if isinstance(target, property):

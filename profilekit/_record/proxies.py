@@ -131,24 +131,22 @@ class TrackedIterator(_Proxy):
 
     def __next__(self) -> Any:
         this = self._self_pass
-        block = this.block
+        block, is_closed = this.block, False
         try:
             block.__enter__()
-        except BaseException as interrupt:
-            block.close_interrupted(interrupt)
-            raise
-        try:
-            item = next(this.iterator) if this.start_up is None else this.first_item()
-        except StopIteration:
             try:
-                this.exhausted = True
+                item = next(this.iterator) if this.start_up is None else this.first_item()
+            except StopIteration:
                 block.suspend()
-            except BaseException as interrupt:
-                block.close_interrupted(interrupt)
+                is_closed = this.exhausted = True
                 raise
-            raise
+            except BaseException as error:
+                block.close(error)
+                is_closed = True
+                raise
         except BaseException as error:
-            block.__exit__(error.__class__, error, None)
+            if not is_closed:  # Ctrl-C came between the lines above
+                block.close_interrupted(error)
             raise
         block.__exit__(None, None, None)
         return item

@@ -14,7 +14,7 @@ from .._data.tallies import Section, add_into, arrange
 from .._threads import LOCK, native
 from .accumulator import Accumulator
 from .failures import Failure
-from .timers import SLOW_PATH, Stack, Timer, no_task
+from .timers import NO_TIMER, OFF, SLOW_PATH, Stack, Timer, no_task
 
 _MAX_SPARE_STACKS = 1024
 # What a finished thread or task left open is kept, up to this many, as a `toc` may come from elsewhere.
@@ -77,6 +77,15 @@ class ThreadState:
     def take_back_stack(self, stack: Stack) -> None:
         if self.task_stacks.pop(stack.task, None) and len(self._spare_stacks) < _MAX_SPARE_STACKS:
             self._spare_stacks.append(stack)
+
+    def dismantle(self) -> None:
+        """Break the cycles in an ended thread's state, so that it is freed with the collector off too."""
+        for stack in self.stacks():
+            stack.drop_shortcuts()
+            for timer in (stack.root, *stack.timers):
+                timer.children, timer.parent = {}, NO_TIMER
+            stack.top = stack.root
+        self.stack, self.task_stacks, self._spare_stacks = OFF, {}, []
 
     def _new_stack(self, accumulators: dict[Path, Accumulator]) -> Stack:
         return Stack(Timer(Key(""), None, _find(accumulators, ())), self, self._registry)
@@ -268,8 +277,7 @@ class Stacks:
             if thread not in kept:
                 self._settle(thread)
                 self._threads.pop(thread, None)
-                for stack in thread.stacks():
-                    stack.drop_shortcuts()
+                thread.dismantle()
         self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._threads))
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._data.codec import FormatError
+from .._errors import ignoring
 
 DUMP = ".json"
 TIMELINE = ".trace.json"
@@ -36,12 +37,13 @@ def write_json(path: Path, data: object) -> None:
     content = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
     # Not tempfile's, which only the owner may read. A signal's dump can interrupt a report's.
     partial = path.with_name(f".{path.name}.{next(_writes)}.tmp")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.F_OK):  # `mkdir` would swallow a signal handler's TimeoutError
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         partial.write_bytes(content + b"\n")
         os.replace(partial, path)
     except BaseException:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             partial.unlink()
         raise
 

@@ -31,7 +31,7 @@ class Timeline(Observer):
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._window: deque[tuple[Stack, str, Key, Span]] = deque(maxlen=WINDOW)
+        self._window: deque[tuple[Stack, tuple[int, str], Key, Span]] = deque(maxlen=WINDOW)
         self._local = threading.local()
 
     def __str__(self) -> str:
@@ -40,15 +40,14 @@ class Timeline(Observer):
     def closed(self, stack: Stack, timer: Timer, span: Span, note: object) -> None:
         if not hasattr(self._local, "name"):  # a thread's name is gone once it has ended
             self._local.name = _thread_name(threading.get_ident())
-        self._window.append((stack, self._local.name, timer.key, span))
+        # Holding the stack keeps its id from being used again.
+        self._window.append((stack, self._track(stack, self._local.name), timer.key, span))
 
     def entries(self, now: float) -> list[TimelineEntry]:
         """The window, and what is still open: that is where a run died."""
         closed = [
-            TimelineEntry(
-                self._track(stack, name), key, span.start, span.end, "failed" if span.failed else ""
-            )
-            for stack, name, key, span in self._window.copy()
+            TimelineEntry(track, key, span.start, span.end, "failed" if span.failed else "")
+            for _, track, key, span in self._window.copy()
         ]
         return closed + [
             TimelineEntry(
