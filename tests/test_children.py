@@ -55,6 +55,7 @@ def run(programs, tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_terminated_workers_reach_the_parent_under_their_own_paths(run, method):
     result = run(
         """
@@ -326,6 +327,7 @@ def test_workers_reach_a_parent_that_has_moved_its_temporary_folder(run, method)
 
 
 @pytest.mark.parametrize("work", ["update", "other"])
+@pytest.mark.slow
 def test_a_daemon_keeps_the_runs_options_and_its_signals(run, tmp_path, work):
     result = run(
         """

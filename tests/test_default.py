@@ -252,6 +252,7 @@ def test_a_closed_pipe_leaves_the_exit_status_alone(programs, stream):
     os.close(writer)
 
 
+@pytest.mark.slow
 def test_a_pipe_that_nobody_reads_does_not_hang_the_run(programs):
     process = programs.start(
         LOOP + "    profilekit.start(every_steps=1)\n    train(20_000)", stdout=subprocess.DEVNULL

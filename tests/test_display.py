@@ -415,6 +415,7 @@ def test_log_warns_of_a_miss(make, train, caplog):
     assert "will miss the time limit by 50s" in record.message
 
 
+@pytest.mark.slow
 def test_log_does_not_wait_for_ever_on_a_stuck_handler(make, out, capsys):
     logger, handler = logging.Logger("stuck"), logging.StreamHandler(out)
     logger.addHandler(handler)

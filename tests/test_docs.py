@@ -26,6 +26,7 @@ def snippets():
 
 
 @pytest.mark.parametrize("code", list(snippets()))
+@pytest.mark.slow
 def test_a_snippet_runs(programs, code):
     if "TensorBoard" in code:
         pytest.importorskip("tensorboard")

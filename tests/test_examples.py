@@ -10,6 +10,7 @@ import pytest
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 
 
+@pytest.mark.slow
 def test_the_quick_start_shows_rows_with_an_eta_and_then_the_totals():
     result = subprocess.run(
         [sys.executable, EXAMPLES / "quickstart.py"], capture_output=True, text=True, check=True

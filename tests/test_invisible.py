@@ -116,6 +116,7 @@ SIGNALLED = {
 
 
 @pytest.mark.parametrize("name", SIGNALLED)
+@pytest.mark.slow
 def test_signals_act_as_without_us_and_the_totals_come_once(same, name):
     assert same(SIGNALLED[name]).count("Untracked") == 1
 
@@ -177,6 +178,7 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.slow
 def test_a_program_acts_as_without_us(same, name):
     for library in ("trio", "gevent"):
         if f"import {library}" in ORDINARY[name]:
@@ -271,6 +273,7 @@ ALARM = """
 
 
 @pytest.mark.parametrize("loop", ["decorated", "block", "fetches", "generator"])
+@pytest.mark.slow
 def test_what_a_handler_raises_reaches_the_program_and_leaves_nothing_open(outcome, loop):
     status, stdout, stderr = outcome(ALARM.format(loop), PYTHONWARNINGS="")
     assert (status, stdout, stderr) == (0, "0 0\n", "")

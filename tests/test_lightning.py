@@ -297,6 +297,7 @@ def test_the_example(capsys):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs gloo")
+@pytest.mark.slow
 def test_ddp_spawn(programs):
     result = programs.run("""
         import lightning, torch

@@ -137,6 +137,7 @@ AFTER = "    profilekit.start()\n    previous = signal.signal(signal.SIGTERM, ha
         (AFTER, "signal.signal(number, previous); time.sleep(1)"),
     ],
 )
+@pytest.mark.slow
 def test_a_programs_own_handler_does_what_it_would_without_us(signalled, order, also):
     status, stdout, stderr = signalled(OWN_HANDLER.format(also=also) + order + STOP_AND_SAVE)
     assert (status, stdout, stderr.count("Untracked")) == (0, "saved\n", 1)
@@ -149,6 +150,7 @@ def test_a_handler_that_restores_ours_and_signals_again_dies_with_totals(signall
     assert (status, stdout, stderr.count("Untracked")) == (-signal.SIGTERM, "", 1)
 
 
+@pytest.mark.slow
 def test_a_stuck_process_still_dies_after_a_framework_has_put_our_handler_back(signalled):
     status, _, stderr = signalled("""
     train()
@@ -174,6 +176,7 @@ def test_asyncio_keeps_its_signals(signalled):
     assert (status, stdout, stderr.count("Untracked")) == (0, "stopped\n", 1)
 
 
+@pytest.mark.slow
 def test_an_ignored_signal_and_a_handler_in_c_are_left_alone(signalled):
     status, stdout, stderr = signalled(
         """
@@ -208,6 +211,7 @@ def test_the_set_of_signals_can_be_changed(signalled, setting, sent, dumps):
 @pytest.mark.parametrize(
     "finish", ["profilekit.finish()", "threading.Thread(target=profilekit.finish).start()"]
 )
+@pytest.mark.slow
 def test_after_finish_a_signal_just_kills(signalled, finish):
     status, _, stderr = signalled(f"    train()\n    {finish}\n    time.sleep(0.5)\n    stick_in_c()")
     assert (status, stderr.count("Untracked")) == (-signal.SIGTERM, 1)
@@ -232,6 +236,7 @@ def test_a_signal_in_the_middle_of_the_totals_still_sets_the_status(signalled):
     assert (status, stderr.count("Untracked")) == (-signal.SIGTERM, 1)
 
 
+@pytest.mark.slow
 def test_a_blocked_stream_or_output_does_not_keep_the_process_alive(programs):
     process = programs.start(
         PRELUDE
@@ -298,6 +303,7 @@ def test_a_signal_to_the_whole_group_of_a_data_loader(programs):
     assert (process.returncode, stderr.count("Untracked")) == (-signal.SIGTERM, 1)
 
 
+@pytest.mark.slow
 def test_signals_at_random_moments():
     script = pathlib.Path(__file__).parents[1] / "benchmarks" / "signal_stress.py"
     result = subprocess.run([sys.executable, script, "--runs", "30"], capture_output=True, text=True)

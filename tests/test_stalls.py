@@ -43,6 +43,7 @@ def test_a_stall_is_told_once_with_its_place_and_again_when_it_ends(clock):
     assert wait_for(stream, "resumed") == told + "profilekit: resumed after 1m 30s at step 10/100\n"
 
 
+@pytest.mark.slow
 def test_by_default_minutes_in_untracked_code_are_a_stall(clock):
     stream = begin(clock)
     train(clock)

@@ -195,6 +195,7 @@ def many_steps(profiler):
 
 
 @pytest.mark.parametrize("load", [many_threads, many_foreign_threads, many_tasks, many_steps])
+@pytest.mark.slow
 def test_memory_does_not_grow(make, load):
     profiler = make(total_steps=10**9)
 

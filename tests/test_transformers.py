@@ -162,7 +162,8 @@ def test_evaluation_of_several_sets(train, clock):
     sets = {name: Items(clock, 1, seconds=4) for name in "ab"}
     run = train(evaluation=sets, eval_strategy="steps", eval_steps=3, num_train_epochs=1)
     assert top_level(run)["Data load"] == (8, 8)
-    assert run[Stat.EVAL].count == 6
+    # From version 5 the trainer also evaluates after its last step.
+    assert run[Stat.EVAL].count == (4 if transformers.__version__.startswith("4.") else 6)
 
 
 def test_evaluation_on_start(train):

@@ -21,7 +21,7 @@ from types import TracebackType
 
 from .._data.keys import Key
 from .._threads import LOCK
-from .compilers import when_compiled
+from .compilers import never_compiled, when_compiled
 from .context import CONTEXT
 from .interrupts import try_covers_entry
 from .timers import BATCH, NO_TIMER, NOT_STARTED, OFF, SLOW_PATH, SWITCHED_OFF, Stack
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     F = TypeVar("F")
 
 
+@never_compiled
 class Link:
     """Leads a profiler's blocks to its registry of the moment, so that decorators outlive runs."""
 

@@ -7,11 +7,12 @@ tries to compile each new frame; there our code objects are marked to be skipped
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import os
 import sys
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType
 
 from .. import _environment
 from .context import CONTEXT
@@ -20,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypeVar
 
+    C = TypeVar("C", bound=type)
     F = TypeVar("F", bound=Callable[..., Any])
 
 # Before this, Dynamo takes no stand-in for a method.
@@ -32,6 +34,7 @@ class _SkippedCode:
     def __init__(self) -> None:
         # Each code object, and whether the frames that it calls are skipped too.
         self._codes: dict[CodeType, bool] = {}
+        self._classes: list[type] = []
         self._frames: Any = None
         self.watches_imports = False
 
@@ -40,11 +43,17 @@ class _SkippedCode:
             self._codes[code] = and_callees
             self._mark(code, and_callees)
 
+    def add_class(self, kind: type) -> None:
+        self._classes.append(kind)
+        self._shield(kind)
+
     def notice_torch(self) -> None:
         if self._frames is None and hasattr(torch := sys.modules.get("torch"), "compile"):
             self._frames = getattr(getattr(vars(torch).get("_C"), "_dynamo", None), "eval_frame", False)
             for code, and_callees in list(self._codes.items()):
                 self._mark(code, and_callees)
+            for kind in self._classes:
+                self._shield(kind)
             _warn_if_too_old(vars(torch).get("__version__", ""))
 
     def _mark(self, code: CodeType, and_callees: bool) -> None:
@@ -56,6 +65,27 @@ class _SkippedCode:
             frames.set_code_exec_strategy(code, strategy(actions.SKIP, callees))
         elif hasattr(frames, "skip_code"):
             frames.skip_code(code)
+
+    def _shield(self, kind: type) -> None:
+        """Before torch 2.7 a mark does not cover callees, so each method turns Dynamo off while it runs."""
+        if hasattr(self._frames, "set_eval_frame") and not hasattr(self._frames, "set_code_exec_strategy"):
+            for name, method in list(vars(kind).items()):
+                if type(method) is FunctionType and not name.startswith("_"):
+                    setattr(kind, name, self._with_dynamo_off(method))
+
+    def _with_dynamo_off(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        set_callback = self._frames.set_eval_frame
+
+        @functools.wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            callback = set_callback(None)
+            try:
+                return method(*args, **kwargs)
+            finally:
+                set_callback(callback)
+
+        self._mark(call.__code__, and_callees=False)
+        return call
 
 
 _skipped = _SkippedCode()
@@ -107,6 +137,12 @@ def _listen_at(folder: str) -> None:
 def skip(code: CodeType, and_callees: bool = False) -> None:
     """Have Dynamo run this code as it is."""
     _skipped.add(code, and_callees)
+
+
+def never_compiled(kind: C) -> C:
+    """Keep Dynamo out of all that this class's public methods do."""
+    _skipped.add_class(kind)
+    return kind
 
 
 def _do_nothing(*args: Any, **kwargs: Any) -> None:

@@ -31,6 +31,7 @@ _UNCHECKED_SECONDS = 0.0035
 _FASTEST_STEP = 1e-7
 
 
+@compilers.never_compiled
 class Registry:
     """Holds the stacks, steps and values of one run.
 

@@ -37,8 +37,11 @@ def write_json(path: Path, data: object) -> None:
     content = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
     # Not tempfile's, which only the owner may read. A signal's dump can interrupt a report's.
     partial = path.with_name(f".{path.name}.{next(_writes)}.tmp")
-    if not os.access(path.parent, os.F_OK):  # `mkdir` would swallow a signal handler's TimeoutError
-        path.parent.mkdir(parents=True, exist_ok=True)
+    # `os.makedirs` would swallow a TimeoutError that a signal handler raised inside it.
+    for folder in reversed(path.parents):
+        if not os.access(folder, os.F_OK):
+            with ignoring(FileExistsError):
+                os.mkdir(folder)
     try:
         partial.write_bytes(content + b"\n")
         os.replace(partial, path)

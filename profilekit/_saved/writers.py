@@ -50,9 +50,10 @@ class FileWriter(Output):
 
     def _remove_other_ranks(self, prefix: str, kept: Path) -> None:
         """A process may learn its rank only after its first report."""
-        for path in self._folder.glob(f"{prefix}*"):
-            if path != kept and path.name.removeprefix(prefix).removesuffix(self.suffix).isdecimal():
-                path.unlink(missing_ok=True)
+        for name in os.listdir(self._folder):
+            rank = name.removeprefix(prefix).removesuffix(self.suffix)
+            if name != kept.name and name.startswith(prefix) and rank.isdecimal():
+                (self._folder / name).unlink(missing_ok=True)
 
 
 class DumpWriter(FileWriter):

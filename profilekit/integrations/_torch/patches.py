@@ -13,7 +13,7 @@ import wrapt
 from ..._default import default_run, verbs
 from ..._errors import reraise_if_from_handler
 from ..._notices import warn_of_failure
-from ..._record.compilers import skip, when_compiled
+from ..._record.compilers import never_compiled, notice_imports, skip, when_compiled
 from ..._record.interrupts import try_covers_entry
 from . import calls
 from .calls import Call
@@ -39,6 +39,7 @@ def _compiling() -> bool:
     return False
 
 
+@never_compiled
 class TorchPatches:
     """Times a script's torch calls in the default run. `epochs` is how many passes it will train for."""
 
@@ -65,6 +66,7 @@ class TorchPatches:
                 self._give_up(error)
 
     def _patch(self, torch: Any) -> None:
+        notice_imports()
         timed = functools.partial(self._timed, gate=self._others)
         try:
             module, optimizer, data = torch.nn.Module, torch.optim.Optimizer, torch.utils.data.dataloader
@@ -82,7 +84,7 @@ class TorchPatches:
             warn_of_failure("this version of torch cannot be timed", error)
 
     def _timed(self, original: Callable[..., Any], kind: type[Call], gate: _Gate) -> Callable[..., Any]:
-        begin, end = self._begin, self._end
+        begin, end = self.begin, self.end
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if _compiling() or gate.shut or (call := begin(kind, args)) is None:
@@ -99,7 +101,7 @@ class TorchPatches:
         return functools.update_wrapper(wrapper, original)
 
     @when_compiled()
-    def _begin(self, kind: type[Call], args: tuple[Any, ...]) -> Call | None:
+    def begin(self, kind: type[Call], args: tuple[Any, ...]) -> Call | None:
         """None if this call is not to be timed."""
         registry, loop = verbs.link.registry, self._per_thread.loop
         if registry is None or self._others.shut:
@@ -126,7 +128,7 @@ class TorchPatches:
 
     @when_compiled()
     @try_covers_entry
-    def _end(self, call: Call, result: object, error: BaseException | None) -> None:
+    def end(self, call: Call, result: object, error: BaseException | None) -> None:
         try:
             if not self._others.shut:
                 if call.computes and call.loop.thread.is_foreground:
