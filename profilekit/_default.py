@@ -11,7 +11,6 @@ import time
 
 from . import _environment, _threads
 from ._data.keys import KeyLike
-from ._process import fork_warning
 from ._record import compilers
 from ._record.block import Block, Link
 from ._record.timers import NOT_STARTED
@@ -144,20 +143,19 @@ def reset() -> None:
 
 
 def _before_fork() -> None:
-    fork_warning.before_fork()
+    _threads.hide_from_fork_warning()
     if verbs.loaded is not None:
         verbs.loaded.before_fork()
 
 
 def _after_fork_in_parent() -> None:
-    fork_warning.after_fork_in_parent()
+    _threads.keep_fork_filter_if_needed()
     if verbs.loaded is not None:
         verbs.loaded.after_fork()
 
 
 def _after_fork_in_child() -> None:
     _threads.reset_after_fork()
-    fork_warning.remove_filter()
     if verbs.loaded is not None:
         verbs.loaded.become_child()
 

@@ -23,8 +23,8 @@ from ._record.registry import Registry
 from ._saved.lineage import own_lineage
 from ._saved.state import State
 from ._saved.writers import file_writers
+from ._sensors import Reading, Sensor
 from ._sensors.device import DeviceSensor
-from ._sensors.sensor import Reading, Sensor
 from ._snapshot import Snapshot
 from ._threads import LOCK, native
 

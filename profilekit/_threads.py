@@ -5,8 +5,11 @@ from __future__ import annotations
 import _thread
 import contextlib
 import importlib.util
+import os
 import signal
+import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 
 TYPE_CHECKING = False
@@ -65,13 +68,10 @@ class HiddenThread:
         return self not in _running
 
 
-def hidden_count() -> int:
-    return len(_running)
-
-
 def reset_after_fork() -> None:
     """Only the forking thread lives on in a child, and another may have held the lock."""
     _running.clear()
+    remove_fork_filter()
     LOCK._at_fork_reinit()  # noqa: SLF001
 
 
@@ -90,3 +90,54 @@ def signals_blocked(numbers: Iterable[int] | None = None) -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+# Python 3.12 and later warn when a process with threads forks, because another thread may hold a
+# lock at that moment. Ours are reset in the child, so our threads must not cause the warning.
+_FORK_WARNING = "is multi-threaded, use of fork"
+
+
+class _OnlyOurThreads:
+    """Stands in for the pattern of a warning filter, and removes the filter once it has matched."""
+
+    pattern = f".*{_FORK_WARNING}"
+
+    def match(self, text: str) -> bool:
+        matches = _FORK_WARNING in text and not _program_has_threads()
+        if matches:
+            remove_fork_filter()
+        return matches
+
+
+_FORK_FILTER = ("ignore", _OnlyOurThreads(), DeprecationWarning, None, 0)
+
+
+def hide_from_fork_warning() -> None:
+    if sys.version_info >= (3, 12) and _running:
+        remove_fork_filter()
+        _filters().insert(0, _FORK_FILTER)
+
+
+def keep_fork_filter_if_needed() -> None:
+    """Some releases warn after this hook, so the filter stays if it is still needed."""
+    if _FORK_FILTER in _filters() and _program_has_threads():
+        remove_fork_filter()
+
+
+def remove_fork_filter() -> None:
+    if _FORK_FILTER in _filters():
+        _filters().remove(_FORK_FILTER)
+
+
+def _filters() -> list[object]:
+    # From 3.14 each context may have a list of its own.
+    filters: list[object] = vars(warnings).get("_get_filters", lambda: vars(warnings)["filters"])()
+    return filters
+
+
+def _program_has_threads() -> bool:
+    """As Python counts them: with those that C libraries have started."""
+    try:
+        return len(os.listdir("/proc/self/task")) > 1 + len(_running)
+    except OSError:
+        return threading.active_count() > 1

@@ -5,23 +5,27 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from . import compare, run, show, timeline
+from . import run, saved
 
 _COMMANDS = {
-    "run": (run, "time an unchanged PyTorch script"),
-    "show": (show, "print a saved run, or turn it into a report"),
-    "compare": (compare, "compare the time per step of two saved runs"),
-    "timeline": (timeline, "join the timelines of a run's ranks, for Perfetto"),
+    "run": (run.add_arguments, run.execute, "time an unchanged PyTorch script"),
+    "show": (saved.add_show_arguments, saved.show, "print a saved run, or turn it into a report"),
+    "compare": (saved.add_compare_arguments, saved.compare, "compare the time per step of two saved runs"),
+    "timeline": (
+        saved.add_timeline_arguments,
+        saved.timeline,
+        "join the timelines of a run's ranks, for Perfetto",
+    ),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="profilekit", description="Where a training run's time goes.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, (module, summary) in _COMMANDS.items():
+    for name, (add_arguments, execute, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        module.add_arguments(command)
-        command.set_defaults(execute=module.execute)
+        add_arguments(command)
+        command.set_defaults(execute=execute)
     arguments = parser.parse_args(argv)
     status: int = arguments.execute(arguments)
     return status

@@ -10,11 +10,11 @@ from typing import Literal, TextIO, get_args
 
 from .. import _environment
 from .._data.arguments import whole_number
-from .._render.grid import PAGE_WIDTH
 from .._render.measures import report_table
 from .._render.progress import progress_line
 from .._render.rows import Rows
 from .._render.selection import Selection, Show
+from .._render.tables import PAGE_WIDTH
 from .._render.totals import config_lines, totals_table
 from .._snapshot import Snapshot
 from .._streams import encoding_of, is_terminal, size_of

@@ -17,12 +17,11 @@ from .._record.block import Link
 from .._record.failures import Unseen
 from .._run import Run
 from .._saved.lineage import family_line
-from .._sensors.sensor import Sensor
+from .._sensors import Sensor
 from .._snapshot import Snapshot
 from .._threads import LOCK, native
 from . import family, signals, workers
-from .stalls import Stalls
-from .watcher import Check, Watcher
+from .watcher import Check, Stalls, Watcher
 
 # Seconds between looks at the workers' files, and at whether a forked child's parent has gone.
 _FOLD_WORKERS_EVERY = 2.0

@@ -1,12 +1,21 @@
-"""The thread that checks on the run while the program's own threads may be stuck."""
+"""The thread that checks on the run while the program may be stuck, and its check for stalls."""
 
 from __future__ import annotations
 
 import math
+import os
+import sys
 import time
+import traceback
 from collections.abc import Callable
+from types import FrameType
 
+from .._data.figures import Place
 from .._errors import ignoring
+from .._record.stacks import ThreadState
+from .._render import units
+from .._render.totals import place_text
+from .._run import Run
 from .._threads import HiddenThread, native
 
 # A check does its work, and returns the seconds until it wants to be called again.
@@ -51,3 +60,109 @@ class Watcher:
                     due[index] = time.monotonic() + gap
             if self._wakeup.acquire(timeout=max(0.0, min(due) - time.monotonic())):
                 due = [-math.inf] * len(checks)
+
+
+# By default a stall is this long, and this many times any earlier wait.
+_SHORTEST = 120.0
+_TIMES_LONGEST_WAIT = 5
+# A section that has never closed has no usual length, and may be a first validation or save.
+_SHORTEST_IN_NEW_SECTION = 600.0
+_TIMES_USUAL_LENGTH = 2
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen", _PACKAGE)
+
+
+class Stalls:
+    """Gives one notice when the foreground stops closing sections and steps, and one when it resumes."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._fixed = run.settings.stall_seconds
+        self._last_advance = self._expected_since = float("-inf")
+        self._wait = self._longest_wait = 0.0
+        self._stalled = False
+
+    def check(self) -> float:
+        """A check for the watcher thread."""
+        if (thread := self._run.registry.stacks.foreground) is not None and self._run.is_active:
+            self._check(thread)
+        return min(1.0, self._fixed / 4) if self._fixed else 1.0
+
+    def _check(self, thread: ThreadState) -> None:
+        registry = self._run.registry
+        now, latest = registry.clock(), max(thread.stack.last_closed, registry.progress.last_step_at)
+        if latest != self._last_advance:
+            if self._stalled:
+                self._say(f"resumed after {units.duration(latest - self._last_advance)}")
+            self._last_advance, self._stalled = latest, False
+            self._longest_wait, self._wait = max(self._longest_wait, self._wait), 0.0
+        if self._stalled:
+            return
+        if not self._should_advance(thread):
+            self._expected_since = now
+            return
+        wait = now - max(latest, self._expected_since)
+        if wait > self._threshold(thread):
+            self._stalled = True
+            top = thread.stack.top
+            where = place_text(Place(top.path, now - top.start)) if top.path else "outside any section"
+            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_frame(thread))}")
+        else:
+            self._wait = wait
+
+    def _should_advance(self, thread: ThreadState) -> bool:
+        run, top = self._run, thread.stack.top
+        if run.total_steps and run.step >= run.total_steps:
+            return False
+        if run.total_steps or run.registry.has_steps:
+            begun = run.registry.progress.count > 0  # the first step may compile for as long as it likes
+        else:
+            begun = bool(top.path) and top.accumulator.calls() > 0
+        return begun and not _is_idle(_frame(thread))
+
+    def _threshold(self, thread: ThreadState) -> float:
+        top = thread.stack.top
+        # A section that encloses steps says nothing of how long one may take.
+        between_steps = bool(top.path) and top.start >= self._run.registry.progress.last_step_at
+        section = top.accumulator.fold() if between_steps else None
+        usual = (section and section.percentile(50)) or 0.0
+        if self._fixed:
+            return max(self._fixed, _TIMES_USUAL_LENGTH * usual)
+        shortest = _SHORTEST_IN_NEW_SECTION if between_steps and section is None else _SHORTEST
+        return max(shortest, _TIMES_LONGEST_WAIT * max(usual, self._longest_wait))
+
+    def _say(self, what: str, detail: str = "") -> None:
+        message = f"{what} at step {units.steps(self._run.step, self._run.total_steps)}{detail}"
+        # An output may block, and the watcher must stay free for signals.
+        HiddenThread(lambda: self._run.notice(message)).join(1.0)
+
+
+def _frame(thread: ThreadState) -> FrameType | None:
+    return sys._current_frames().get(thread.ident) if thread.is_alive else None  # noqa: SLF001
+
+
+def _is_idle(frame: FrameType | None) -> bool:
+    """The loop's thread has ended, or waits at a prompt or for the next cell."""
+    if frame is None:
+        return True
+    names = {
+        (entry.f_globals.get("__name__"), entry.f_code.co_name) for entry, _ in traceback.walk_stack(frame)
+    }
+    modules = {str(module).partition(".")[0] for module, _ in names}
+    running = {
+        ("IPython.core.interactiveshell", "run_code"),
+        ("code", "runcode"),
+        ("_pyrepl.console", "runcode"),
+    }
+    return bool(modules & {"pdb", "bdb"}) or (
+        bool(modules & {"ipykernel", "IPython", "_pyrepl", "code"}) and not names & running
+    )
+
+
+def _location(frame: FrameType | None) -> str:
+    """The current line; and, if that is in a library, the program's own line that called it."""
+    stack = [(entry.f_code.co_filename, line) for entry, line in traceback.walk_stack(frame)] if frame else []
+    own = [place for place in stack if not place[0].startswith(_LIBRARIES) and "-packages" not in place[0]]
+    places = [f"{file}:{line}" for file, line in dict.fromkeys(stack[:1] + own[:1])]
+    return ", at " + ", called from ".join(places) if places else ""

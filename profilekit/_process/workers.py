@@ -35,7 +35,7 @@ from .._errors import ignoring, reraise_if_from_handler
 from .._notices import warn_of_failure
 from .._record.observers import Observer, Span
 from .._record.timers import Stack, Timer
-from .._sensors.sensor import Reading, Sensor
+from .._sensors import Reading, Sensor
 from .._threads import LOCK, native
 from . import family
 

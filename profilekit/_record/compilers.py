@@ -76,7 +76,6 @@ class _SkippedCode:
     def _with_dynamo_off(self, method: Callable[..., Any]) -> Callable[..., Any]:
         set_callback = self._frames.set_eval_frame
 
-        @functools.wraps(method)
         def call(*args: Any, **kwargs: Any) -> Any:
             callback = set_callback(None)
             try:
@@ -85,7 +84,7 @@ class _SkippedCode:
                 set_callback(callback)
 
         self._mark(call.__code__, and_callees=False)
-        return call
+        return functools.update_wrapper(call, method)
 
 
 _skipped = _SkippedCode()

@@ -18,8 +18,8 @@ from typing import Any
 
 from .. import _environment
 from . import compilers
-from .accelerators import wait_for
 from .block import Block
+from .devices import wait_for
 from .proxies import TrackedCallable, is_known_by_name
 
 Function = Callable[..., Any]

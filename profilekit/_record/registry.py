@@ -17,10 +17,10 @@ from .._notices import warn_of_failure
 from .._threads import LOCK
 from . import compilers
 from .context import CONTEXT, TRACING
+from .devices import take_scalar
 from .failures import Failure, ending_for
 from .observers import Observer, Span
 from .progress import Progress
-from .scalars import take_scalar
 from .stacks import Stacks, ThreadState
 from .timers import BATCH, NO_TIMER, Reentry, Stack, Timer
 from .values import NameLimit, Units, Values

@@ -13,7 +13,7 @@ from .._errors import ignoring
 from .._notices import warn
 from .._threads import LOCK
 from .accumulator import Accumulator, as_array
-from .scalars import read_scalar
+from .devices import read_scalar
 
 # Reading device scalars is slow enough that a batch of them must be small to take under 1 ms.
 _MAX_UNREAD = 64

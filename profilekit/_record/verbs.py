@@ -13,7 +13,7 @@ from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
 from .block import Block, Link, WaitingDecorator
 from .compilers import when_compiled
 from .context import CONTEXT
-from .scalars import take_scalar
+from .devices import take_scalar
 from .timers import BATCH, MAX_REENTRIES, OFF, SLOW_PATH, SWITCHED_OFF
 
 TYPE_CHECKING = False

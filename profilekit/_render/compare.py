@@ -10,9 +10,8 @@ from .._data.keys import Path
 from .._data.maps import PathMap
 from .._data.tallies import Section
 from . import units
-from .grid import Table, fitted
 from .report import settings_of
-from .tables import BACKGROUND_MARK, BACKGROUND_NOTE, longest_first, tree_label
+from .tables import BACKGROUND_MARK, BACKGROUND_NOTE, Table, fitted, longest_first, tree_label
 from .text import printable, shorten
 
 _SETTING_WIDTH = 22

@@ -12,10 +12,18 @@ from .._data.keys import Key, Path
 from .._data.maps import FrozenMap, KeyMap
 from .._data.tallies import ratio
 from . import units
-from .grid import Table, fitted
 from .progress import progress_line
 from .selection import Selection
-from .tables import BACKGROUND_MARK, longest_first, path_label, rate_table, section_table, value_table
+from .tables import (
+    BACKGROUND_MARK,
+    Table,
+    fitted,
+    longest_first,
+    path_label,
+    rate_table,
+    section_table,
+    value_table,
+)
 
 
 class Measure(NamedTuple):

@@ -1,19 +1,31 @@
-"""What a saved run's report holds in any format, and that report in Markdown."""
+"""What a saved run's report holds in any format, and that report as Markdown and CSV."""
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import re
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
 from .._data.figures import Figures
-from .grid import Table
+from .._data.tallies import ratio
 from .progress import progress_line
-from .tables import BACKGROUND_NOTE, rank_lines, rank_table, rate_table, section_table, value_table
+from .tables import (
+    BACKGROUND_NOTE,
+    Table,
+    longest_first,
+    path_label,
+    rank_lines,
+    rank_table,
+    rate_table,
+    section_table,
+    value_table,
+)
 from .text import printable
 from .totals import config_entries, headline
 from .verdict import verdict_lines
@@ -100,3 +112,40 @@ def markdown_report(figures: Figures) -> str:
 
 def _escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+_SECTION_COLUMNS = ("count", "total", "self_time", "device_total", "errors", "mean", "min", "max")
+_VALUE_COLUMNS = ("count", "mean", "min", "max", "last")
+_COLUMNS = ("rank", "kind", "name", "share", *_SECTION_COLUMNS, "p50", "p99", "last", "rate")
+# A spreadsheet set to another locale begins a cell after each semicolon.
+_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@])""")
+
+
+def csv_table(ranks: Iterable[Figures]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for figures in ranks:
+        for kind, name, numbers in _rows(figures):
+            name = _FORMULA_START.sub(r"\1'", printable(name))
+            writer.writerow({"rank": figures.rank, "kind": kind, "name": name, **numbers})
+    return text.getvalue().removesuffix("\n")
+
+
+def _rows(figures: Figures) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    elapsed = figures.elapsed
+    yield (
+        "run",
+        "Steps",
+        {"count": figures.step - figures.start_step, "total": elapsed, "mean": figures.step_time},
+    )
+    for kind, sections in (("section", figures.foreground), ("background", figures.background)):
+        for path, section in longest_first(sections):
+            numbers = {column: getattr(section, column) for column in _SECTION_COLUMNS}
+            numbers["share"] = ratio(section.total, elapsed) if kind == "section" else None
+            yield kind, path_label(path), numbers | {f"p{p}": section.percentile(p) for p in (50, 99)}
+    yield "untracked", "Untracked", {"total": figures.untracked, "share": ratio(figures.untracked, elapsed)}
+    for key, value in figures.values.items():
+        yield "value", key.label, {column: getattr(value, column) for column in _VALUE_COLUMNS}
+    for unit, amount in figures.units.items():
+        yield "rate", unit, {"total": amount, "rate": ratio(amount, elapsed)}

@@ -9,9 +9,10 @@ from wcwidth import wrap
 
 from .._data.figures import Figures, Place
 from . import units
-from .grid import PAGE_WIDTH, fitted
 from .tables import (
     BACKGROUND_NOTE,
+    PAGE_WIDTH,
+    fitted,
     path_label,
     rank_lines,
     rank_table,

@@ -1,1 +1,37 @@
-"""What is measured beside the clock. Each sensor only observes the registry."""
+"""What is measured beside the clock, and what a run asks of each sensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._data.figures import Ending, Figures
+
+
+@dataclass
+class Reading:
+    """A snapshot that is being taken, for each sensor to add to."""
+
+    ending: Ending | None
+    may_wait: bool
+    """Whether a device may be waited for."""
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Fields of `Figures` that a sensor has set."""
+    others: list[Figures] = field(default_factory=list)
+    """Other processes' sections, values and units, which are added to the run's."""
+
+
+class Sensor:
+    """Follows a run from `Run.add_sensor` to its end. A subclass overrides what it needs."""
+
+    def poll(self, elapsed: float, stepped: bool) -> None:
+        """Called from the program's own calls: at each of the first steps, then 1 to 10 times a second."""
+
+    def read(self, reading: Reading) -> None:
+        """Called for each snapshot, from any thread, before the registry is read."""
+
+    def restore(self, saved: Figures) -> None:
+        """A loaded state has replaced all that was recorded."""
+
+    def release(self) -> None:
+        """The run is over: give back whatever was taken."""

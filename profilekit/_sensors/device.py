@@ -14,12 +14,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._errors import ignoring
-from .._record.accelerators import cuda_device, initialised, synchronise
+from .._record.devices import cuda_device, initialised, synchronise
 from .._record.observers import Observer, Span
 from .._record.registry import Registry
 from .._record.timers import Stack, Timer
 from .._threads import native
-from .sensor import Reading, Sensor
+from . import Reading, Sensor
 
 if sys.platform != "win32":
     import resource

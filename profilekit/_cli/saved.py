@@ -1,0 +1,169 @@
+"""The commands that read saved runs: `show`, `compare` and `timeline`."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+Command = Callable[[argparse.Namespace], int]
+
+PATH_HELP = "a dump, or a folder of dumps for its latest run"
+_BAD_INPUT = 2
+
+
+class Refusal(Exception):
+    """The files are sound, but the command cannot do this with them."""
+
+
+def with_plain_errors(execute: Command) -> Command:
+    """A file that cannot be read or written gives one line and exit status 2."""
+
+    @functools.wraps(execute)
+    def guarded(arguments: argparse.Namespace) -> int:
+        from .._data.codec import FormatError
+        from .._notices import warn
+
+        try:
+            return execute(arguments)
+        except (FormatError, Refusal) as error:
+            warn(str(error))
+        except OSError as error:
+            warn(f"{error.filename or 'cannot write the result'}: {error.strerror}")
+        return _BAD_INPUT
+
+    return guarded
+
+
+def terminal_encoding() -> str:
+    return sys.stdout.encoding
+
+
+def deliver(text: str, file: str | None = None, encoding: str = "utf-8", source: str = "") -> None:
+    """To the file, or else to standard output. `source` is the path that the text was made from."""
+    content = f"{text}\n".encode(encoding)
+    if file:
+        if os.path.exists(file) and os.path.samefile(file, os.path.expanduser(source)):
+            raise Refusal(f"{file}: this is the run being read; write to another file")
+        Path(file).write_bytes(content)
+        return
+    try:
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+    except OSError as error:
+        # What is left in the buffer would fail again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # `| head` has all that it wants
+            raise
+
+
+_BY_SUFFIX = {".txt": "text", ".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
+
+
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument(
+        "--format", choices=list(_BY_SUFFIX.values()), help="default: as FILE's suffix says, or else text"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
+
+
+@with_plain_errors
+def show(arguments: argparse.Namespace) -> int:
+    file = arguments.output
+    form = arguments.format or _BY_SUFFIX.get(os.path.splitext(file or "")[1].lower(), "text")
+    encoding = terminal_encoding() if form == "text" and not file else "utf-8"
+    deliver(formatted(arguments.path, form, encoding), file, encoding, source=arguments.path)
+    return 0
+
+
+def formatted(path: str, form: str, encoding: str) -> str:
+    """A saved run in one of the formats of `show`."""
+    from .._render.html import page_html
+    from .._render.report import csv_table, markdown_report, status_lines
+    from .._render.totals import totals_table
+    from .._saved.loading import load, read_run
+
+    if form == "csv":
+        return csv_table(read_run(path).values())
+    snapshot = load(path)
+    if form == "json":
+        return json.dumps(snapshot.to_dict(), allow_nan=False)
+    if form == "markdown":
+        return markdown_report(snapshot)
+    if form == "html":
+        if importlib.util.find_spec("matplotlib") is None:
+            return page_html(snapshot, None)
+        from .._render.plots import plots
+
+        return page_html(snapshot, plots(snapshot))
+    return "\n".join([totals_table(snapshot, encoding), *status_lines(snapshot)])
+
+
+_SLOWER = 1
+# A change of exactly the limit passes, whatever its last bits are.
+_SLACK = 1e-9
+
+
+def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", metavar="A", help=f"the baseline: {PATH_HELP}")
+    parser.add_argument("after", metavar="B", help="the run to judge")
+    parser.add_argument(
+        "--fail-above",
+        metavar="PERCENT",
+        type=_fraction,
+        help="exit with status 1 if B's time per step is more than this above A's, such as 10%%",
+    )
+
+
+def _fraction(text: str) -> float:
+    match = re.fullmatch(r"\s*\+?(\d+\.?\d*|\.\d+)\s*%\s*", text)
+    if match is None:  # 0.1 could mean 10% or 0.1%
+        raise argparse.ArgumentTypeError(f"write a percentage with its % sign, such as 10%, not {text!r}")
+    return float(match[1]) / 100
+
+
+@with_plain_errors
+def compare(arguments: argparse.Namespace) -> int:
+    from .._analysis.compare import Change, StepCosts
+    from .._render.compare import comparison_lines, conclusion, config_lines, run_line
+    from .._saved.loading import load
+
+    paths = arguments.before, arguments.after
+    runs = [load(path) for path in paths]
+    for path, run in zip(paths, runs, strict=True):
+        if run.step <= run.start_step:
+            raise Refusal(f"{path}: the run has no steps, so it has no time per step")
+    before, after = map(StepCosts.of, runs)
+    limit, encoding = arguments.fail_above, terminal_encoding()
+    failed = limit is not None and after.whole.seconds > before.whole.seconds * (1 + limit + _SLACK)
+    lines = [
+        *(run_line(name, path, run, encoding) for name, path, run in zip("AB", paths, runs, strict=True)),
+        *comparison_lines(before, after, encoding),
+        *config_lines(runs[0], runs[1], encoding),
+        "",
+        conclusion(Change(before.whole, after.whole), limit, failed),
+    ]
+    deliver("\n".join(lines), encoding=encoding)
+    return _SLOWER if failed else 0
+
+
+def add_timeline_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
+
+
+@with_plain_errors
+def timeline(arguments: argparse.Namespace) -> int:
+    import json
+
+    from .._saved.traces import joined_trace
+
+    deliver(json.dumps(joined_trace(arguments.path)), arguments.output, source=arguments.path)
+    return 0
