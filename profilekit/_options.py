@@ -44,6 +44,7 @@ class StartOptions(ProfilerOptions, total=False):
     signals: Iterable[int] | int | None
     dump_signal: int | None
     stall_seconds: Duration | None
+    lines: bool
 
 
 class Settings:
@@ -86,6 +87,7 @@ class Settings:
         self.signals = _signals("signals", options.get("signals", True) or ())
         self.dump_signal: signal.Signals | None = option("dump_signal", _signal)
         self.stall_seconds: float | None = option("stall_seconds", _positive_seconds)
+        self.lines: bool = option("lines", _flag, True)
         if self.enabled:
             self._read_environment()
 

@@ -55,7 +55,7 @@ class Run:
         self._reporter = Reporter(self._snapshot)
         self._device = DeviceSensor(self.registry)
         self._sensors: tuple[Sensor, ...] = (self._device,)
-        self._history = History()
+        self._history = History(self.registry)
         self._start_step = 0
         self._resumed_from: ResumePoint | None = None
         # While disabled, a loaded state passes through to the next save.
@@ -91,7 +91,7 @@ class Run:
             self._start_step = settings.start_step
             progress.begin(progress.step + self._start_step, self.elapsed)
             self._reporter.skip_steps(self._start_step)
-            self._history = History()
+            self._history = History(self.registry)
         else:
             progress.leave_out_setup(self.elapsed)
         self._reschedule()
@@ -110,6 +110,12 @@ class Run:
     def remove_sensor(self, sensor: Sensor) -> None:
         self._sensors = tuple(other for other in self._sensors if other is not sensor)
         sensor.release()
+
+    def release_in_child(self) -> None:
+        """In a forked child: give back what it has inherited of the sensors."""
+        sensors, self._sensors = self._sensors, ()
+        for sensor in sensors:
+            sensor.release_in_child()
 
     @property
     def is_active(self) -> bool:
@@ -205,8 +211,13 @@ class Run:
             declared_pauses=progress.declared_pauses,
             resumed_from=self._resumed_from,
             lineage=own_lineage(self.settings.is_guest) if self.settings.dir else None,
+            loop_marks=self._history.marks(),
+            loader=registry.loader,
+            eval_is_inferred=registry.eval_is_inferred,
             **reading.fields,
         )
+        for sensor in self._sensors:
+            snapshot = sensor.complete(snapshot)
         return replace(snapshot, interval=between(self._reporter.last_reported, snapshot))
 
     # Saving and resuming
@@ -242,7 +253,8 @@ class Run:
             progress.begin(saved.step, saved.elapsed, state.estimator)
         for sensor in self._sensors:
             sensor.restore(saved)
-        self._start_step, self._history = saved.start_step, History(saved.history)
+        self._start_step = saved.start_step
+        self._history.resume(saved)
         self._resumed_from = ResumePoint(saved.step, saved.elapsed, PathMap(foreground), saved.units)
         if self.settings.total_steps is None:
             self.total_steps = saved.total_steps
@@ -328,7 +340,10 @@ class Run:
             self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
         step = self.step
         if stepped:
-            self._history.note(registry, elapsed, step)
+            measured = {
+                name: value for each in self._sensors for name, value in each.running_totals().items()
+            }
+            self._history.note(registry.progress.origin + elapsed, step, measured)
         self._reporter.report_if_due(elapsed, step, stepped, bool(self.total_steps) or registry.has_steps)
         self._set_next_due()
         if not stepped:

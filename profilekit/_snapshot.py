@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from ._analysis.findings import Finding
 from ._data import codec
 from ._data.figures import Figures
 from ._render.html import notebook_html
 from ._render.progress import progress_line
 from ._render.scalars import scalars
 from ._render.totals import totals_table
+from ._render.verdict import worded_findings
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class Snapshot(Figures):
     Index it by path, as in `snapshot[Stat.EVAL, Stat.DATA_LOAD]`. Times are seconds, and what is
     unknown is `None`.
     """
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The verdict as data, most useful first. Empty if the run is too short to tell."""
+        return worded_findings(self)
 
     def table(self) -> str:
         """The section table under a headline, as it prints at the end of a run."""

@@ -40,7 +40,7 @@ def snapshot(make, clock, tmp_path):
 
 
 def check_the_words(page):
-    assert "Data load is 66% of the run; with no waiting it would be 2.9x faster." in page.text["p"]
+    assert "Data load is 66% of the loop; with no waiting it would be 2.9x faster." in page.text["p"]
     assert {"Train step", "11.0 s", "\N{EM SPACE}Data load", SHOWN} <= set(page.text["td"])
     assert "script" not in page.tags
     assert all(address.startswith("#") for address in page.addresses)

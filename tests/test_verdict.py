@@ -44,32 +44,50 @@ def quoted(folder):
 @pytest.mark.parametrize(
     ("faults", "statement", "advice"),
     [
-        ({"data": 0.113}, "Data load is 53% of the run; with no waiting it would be 2.1x faster.", "workers"),
+        (
+            {"data": 0.113},
+            "Data load is 53% of the loop; with no waiting it would be 2.1x faster.",
+            "workers",
+        ),
         (
             {"start": 10},
-            "Waiting at epoch starts is 50% of the run; with none it would be 2.0x",
+            "Waiting at epoch starts is 50% of the loop; with none it would be 2.0x",
             "persistent",
         ),
         (
             {"save": 36, "data": 0.04},
-            "Checkpoints are 72% of the run; without them it would be 3.6x",
+            "Checkpoints are 72% of the loop; without them it would be 3.6x",
             "saving",
         ),
-        ({"test": 30}, "Validation is 75% of the run; without it the run would be 4.0x", "less often"),
-        ({"test_data": 30}, "Validation is 75% of the run", "waiting for its data"),
-        ({"step": lambda i: 0.1 if i else 50.1}, "Warm-up is 50% of the run", "once"),
-        ({"step": lambda i: 0.1 if i > 4 else 10.1}, "Warm-up is 50% of the run", "once"),
-        ({"setup": 50}, "Warm-up is 50% of the run", "once"),
-        ({"start": 50, "epochs": 1, "steps": 500}, "Warm-up is 50% of the run", "once"),
-        ({"start": lambda epoch: 0 if epoch else 50}, "Warm-up is 50% of the run", "once"),
+        ({"test": 30}, "Validation is 75% of the loop; without it the loop would be 4.0x", "less often"),
+        ({"test_data": 30}, "Validation is 75% of the loop", "waiting for its data"),
         ({"step": lambda i: 0.1 if i < 250 else 0.3}, "Steps slowed from 100 ms to 300 ms; at", "grows"),
-        ({"step": lambda i: 0.1 + i / 1000}, "Steps slowed from 16", "grows"),
-        ({"loose": 0.15}, "60% of the run is untracked; without it the run would be 2.5x", "track()"),
+        ({"step": lambda i: 0.1 + i / 1000}, "Steps slowed from 10", "grows"),
+        ({"loose": 0.15}, "60% of the loop is untracked; without it the loop would be 2.5x", "track()"),
     ],
 )
 def test_one_cause(verdict, faults, statement, advice):
     first, second = verdict(**faults)
     assert first.startswith(statement) and advice in second
+
+
+@pytest.mark.parametrize(
+    ("faults", "name"),
+    [
+        ({"step": lambda i: 0.1 if i else 50.1}, "warm-up"),
+        ({"step": lambda i: 0.1 if i > 4 else 10.1}, "warm-up"),
+        ({"step": lambda i: 0.1 if i >= 50 else 1.1}, "warm-up"),
+        ({"setup": 50}, "set-up"),
+        ({"start": 50, "epochs": 1, "steps": 500}, "warm-up"),
+        ({"start": lambda epoch: 0 if epoch else 50}, "warm-up"),
+    ],
+)
+def test_what_is_paid_once_is_shown_but_never_leads_or_dilutes(verdict, faults, name):
+    assert verdict(**faults, data=0.1) == [
+        "Data load is 50% of the loop; with no waiting it would be 2.0x faster.",
+        "Try more loader workers, cheaper preprocessing or faster storage.",
+        f"Paid once: 50.0 s of {name}.",
+    ]
 
 
 @pytest.mark.parametrize("epochs", [2, 3, 4, 6, 7, 8, 9, 13, 40])
@@ -91,13 +109,17 @@ def test_two_causes_come_largest_first(verdict):
         {"step": lambda i: random.Random(i).lognormvariate(-2, 0.7)},
         {"step": lambda i: 0.5 if i % 10 else 5},
         {"step": lambda i: 30 if i == 480 else 0.1},
-        {"epochs": 1, "steps": 5, "data": 10},
-        {"epochs": 1, "steps": 50, "data": 0.002, "step": 0.001},
     ],
-    ids=["steady", "small costs", "jitter", "uneven", "one stall", "few steps", "brief"],
+    ids=["steady", "small costs", "jitter", "uneven", "one stall"],
 )
-def test_nothing_to_say(verdict, faults):
-    assert verdict(**faults) == []
+def test_a_sound_job_is_told_that_the_model_is_the_cost(verdict, faults):
+    (line,) = verdict(**faults)
+    assert line.startswith("The model's own work is")
+
+
+@pytest.mark.parametrize("faults", [{"steps": 5, "data": 10}, {"steps": 50, "data": 0.002, "step": 0.001}])
+def test_too_short_a_run_gets_no_verdict(verdict, faults):
+    assert verdict(epochs=1, **faults) == []
 
 
 def test_causes_are_found_inside_other_sections(make, clock, tmp_path):
@@ -129,7 +151,7 @@ def test_background_work_and_a_job_that_only_evaluates_are_no_fault(make, clock,
         profiler.add_time(Stat.DATA_LOAD, 10)
         spend(profiler, clock, Stat.EVAL, 1)
     profiler.finish()
-    assert quoted(tmp_path) == []
+    assert quoted(tmp_path) == ["The model's own work is 100% of the loop."]
 
 
 def test_a_resumed_run_has_no_false_warm_up(make, clock, tmp_path):
@@ -137,7 +159,7 @@ def test_a_resumed_run_has_no_false_warm_up(make, clock, tmp_path):
     for _ in range(50):
         spend(profiler, clock, Stat.TRAIN_STEP, 1)
     profiler.finish()
-    assert quoted(tmp_path) == []
+    assert quoted(tmp_path) == ["The model's own work is 100% of the loop."]
 
 
 def test_a_pause_of_the_programs_own_is_named_once_it_is_declared(make, clock):

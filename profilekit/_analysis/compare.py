@@ -1,16 +1,17 @@
-"""Two runs side by side, in time per step."""
+"""Runs side by side, in time per step of their loops and in work per second."""
 
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._data.figures import Figures
+from .._data.figures import Figures, Line
 from .._data.histogram import Histogram
-from .._data.keys import Key, Path, in_pause
-from .._data.maps import PathMap
+from .._data.keys import Key, Path
+from .._data.loop import UNTRACKED
 from .._data.tallies import Section, add_into, ratio
-from .trend import excess_until, longest_call_excess, ordered_points
 
 _STANDARD_ERRORS = 3
 # Two runs of the same code differ by this much, however steady each one is.
@@ -47,9 +48,8 @@ class Change(NamedTuple):
 
 
 class StepCosts(NamedTuple):
-    """One run, less the warm-up of its first step, which would count against a shorter run."""
+    """One run's loop, per step."""
 
-    warm_up: float
     whole: StepCost
     untracked: StepCost
     foreground: dict[Path, StepCost]
@@ -58,68 +58,69 @@ class StepCosts(NamedTuple):
     @classmethod
     def of(cls, figures: Figures) -> StepCosts:
         """The run must have a step."""
-        steps, warm_up = figures.step - figures.start_step, _first_step_excess(figures)
-        sections = _portable(figures.foreground)
-        cuts = _warm_up_by_section(sections, warm_up, frozenset(map(_portable_key, figures.pause_keys)))
-        foreground = {path: _cost(section, cuts[path], steps) for path, section in sections.items()}
-        background = {path: _cost(s, 0.0, steps) for path, s in _portable(figures.background).items()}
-        top = [cost for path, cost in foreground.items() if len(path) == 1]
-        whole = StepCost((figures.elapsed - warm_up) / steps, math.hypot(*(cost.error for cost in top)))
+        loop = figures.loop
+        in_loop = add_into({}, ((_portable(path), loop.total(path)) for path in figures.foreground))
+        foreground = {
+            path: _cost(section, in_loop[path], loop.steps)
+            for path, section in _portable_sections(figures.foreground).items()
+            if in_loop[path] > 1e-9 or not section.total
+        }
+        background = {
+            path: _cost(each, each.total, loop.steps)
+            for path, each in _portable_sections(figures.background).items()
+        }
+        errors = (cost.error for path, cost in foreground.items() if len(path) == 1)
+        whole = StepCost(loop.seconds / loop.steps, math.hypot(*errors))
         # Nothing measures the spread of untracked time, so it is judged against the whole step.
-        untracked = StepCost(
-            max(0.0, whole.seconds - sum(cost.seconds for cost in top)), whole.seconds * _LEAST_CHANGE / 10
-        )
-        return cls(warm_up, whole, untracked, foreground, background)
+        untracked = StepCost(loop.own[UNTRACKED] / loop.steps, whole.seconds * _LEAST_CHANGE / 10)
+        return cls(whole, untracked, foreground, background)
 
 
-def changes(before: dict[Path, StepCost], after: dict[Path, StepCost]) -> dict[Path, Change]:
-    return {path: Change(before.get(path), after.get(path)) for path in {**before, **after}}
+def common_unit(runs: Sequence[Figures]) -> str | None:
+    """The unit of work that they all count, if there is one. Tokens say more than samples of any length."""
+    shared = [
+        name
+        for name in runs[0].loop.units
+        if all(run.loop.units.get(name) and run.rates[name] for run in runs)
+    ]
+    return min(shared, key=lambda name: {"tokens": 0, "samples": 1}.get(name, 2), default=None)
 
 
-def _first_step_excess(figures: Figures) -> float:
-    points = ordered_points(figures)
-    if len(points) < 3:
-        return 0.0
-    steps, seconds = excess_until(points, 1)
-    stands_out = seconds > figures.elapsed * steps / (points[-1].step - points[0].step)
-    return min(seconds, figures.elapsed) if stands_out else 0.0
+def overall_change(before: Figures, after: Figures, unit: str | None) -> Change:
+    """In time per unit of work; with no unit, in time per step."""
+
+    def cost(run: Figures) -> StepCost:
+        whole, per_step = StepCosts.of(run).whole, run.loop.units[unit] / run.loop.steps if unit else 1
+        return StepCost(whole.seconds / per_step, whole.error / per_step)
+
+    return Change(cost(before), cost(after))
 
 
-def _portable(sections: PathMap[Section]) -> dict[Path, Section]:
-    return add_into({}, ((tuple(map(_portable_key, path)), section) for path, section in sections.items()))
+def line_costs(runs: Sequence[Figures]) -> dict[Line, list[StepCost | None]]:
+    """Each line's time per step in each run. An edit moves lines, so those of one function count as one."""
+    found: dict[tuple[object, ...], tuple[Line, list[float]]] = {}
+    for index, run in enumerate(runs):
+        for line in run.lines:
+            place = line.number if line.function == "<module>" and not line.library else None
+            name = (os.path.basename(line.file), line.function, line.library, place)
+            found.setdefault(name, (line, [0.0] * len(runs)))[1][index] += line.seconds / run.loop.steps
+    return {line: [StepCost(each) if each else None for each in seconds] for line, seconds in found.values()}
 
 
-def _portable_key(key: Key) -> Key:
+def _portable(path: Path) -> Path:
     """An enum is the same one after it has moved to another module."""
-    return Key(key.label, key.origin.rpartition(":")[2])
+    return tuple(Key(key.label, key.origin.rpartition(":")[2]) for key in path)
 
 
-def _warm_up_by_section(
-    sections: dict[Path, Section], warm_up: float, pauses: frozenset[Key]
-) -> dict[Path, float]:
-    """Nothing records where the warm-up went, so it is put down to the longest calls."""
-    room: dict[Path, float] = {}
-    inside: dict[Path, float] = {}
-    for path in sorted(sections, key=len, reverse=True):
-        section = sections[path]
-        own = 0.0 if in_pause(path, pauses) else longest_call_excess(section)
-        room[path] = min(section.total, max(own, inside.get(path, 0.0)))
-        add_into(inside, [(path[:-1], room[path])])
-    cuts: dict[Path, float] = {}
-    left: dict[Path, float] = {(): warm_up}
-    for path in sorted(sections, key=lambda path: (len(path), -room[path])):
-        cuts[path] = left[path] = min(room[path], left[path[:-1]])
-        left[path[:-1]] -= cuts[path]
-    return cuts
+def _portable_sections(sections: Mapping[Path, Section]) -> dict[Path, Section]:
+    return add_into({}, ((_portable(path), section) for path, section in sections.items()))
 
 
-def _cost(section: Section, warm_up: float, steps: int) -> StepCost:
-    histogram = _without_longest(section.histogram) if warm_up else section.histogram
-    deviation = histogram.deviation() or 0.0
-    return StepCost((section.total - warm_up) / steps, deviation * math.sqrt(section.count) / steps)
-
-
-def _without_longest(histogram: Histogram) -> Histogram:
-    counts = histogram.counts.copy()
-    counts[-1:] -= 1
-    return Histogram(histogram.first, counts)
+def _cost(section: Section, seconds: float, steps: int) -> StepCost:
+    """A call that was paid once would swamp the spread of the others, so the longest is then left out."""
+    histogram = section.histogram
+    if seconds < section.total * (1 - 1e-9):
+        counts = histogram.counts.copy()
+        counts[-1:] -= 1
+        histogram = Histogram(histogram.first, counts)
+    return StepCost(seconds / steps, (histogram.deviation() or 0.0) * math.sqrt(section.count) / steps)

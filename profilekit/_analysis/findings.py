@@ -1,142 +1,409 @@
-"""What stands out in a run's wall clock. The background is no part of it."""
+"""What stands out in a run's loop, and what removing it would gain.
+
+Each cause in turn claims its seconds from an `Account` of the loop, so that none is counted twice.
+"""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Collection
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from .._data.figures import Figures
-from .._data.keys import CHECKPOINT, DATA_LOAD, EVAL, Key, Stat, in_pause, is_pause, to_key
+from .._data.figures import Figures, Line
+from .._data.keys import (
+    BUILT_IN,
+    CHECKPOINT,
+    DATA_LOAD,
+    EVAL,
+    FORWARD,
+    MODEL_KEYS,
+    MODEL_PARTS,
+    Key,
+    Path,
+    in_pause,
+)
+from .._data.loop import UNTRACKED
 from .._data.tallies import Section
-from .trend import Slowdown, longest_call_excess, ordered_points, slowdown, warm_up
+from .trend import find_slowdown
 
 _LEAST_STEPS = 10
-_LEAST_SECONDS = 1.0
+_LEAST_SECONDS = 0.5
 _LEAST_SHARE = 0.15
-_LEAST_UNTRACKED_SHARE = 0.25
-_TRAINING = {to_key(stat) for stat in (Stat.TRAIN_STEP, Stat.BACKWARD, Stat.OPTIMIZER)}
+_LEAST_UNEXPLAINED_SHARE = 0.25
+_LEAST_COMPUTE_SHARE = 0.5
+# Past this, a speed-up says more about rounding than about the run.
+_NEARLY_ALL = 0.99
+# A line is named for a cause that it holds this much of; a section stands for one that it holds this much of.
+_MAIN_LINE = 0.4
+_MAIN_SECTION = 0.8
+# Forward passes in eval mode that come this many steps apart, or more, are probably validation.
+_STEPS_BETWEEN_VALIDATIONS = 5
+_MODEL_NAME = re.compile(r"forward|backward|optimi[sz]er|train.?step|\b(fwd|bwd|train|update|model)\b", re.I)
+
+ONE_OFF_CAUSES = ("setup", "warm_up")
 
 
-class Cause(enum.Enum):
-    DATA = enum.auto()
-    EPOCH_START = enum.auto()
-    CHECKPOINT = enum.auto()
-    VALIDATION = enum.auto()
-    VALIDATION_DATA = enum.auto()
-    DECLARED_PAUSE = enum.auto()
-    WARM_UP = enum.auto()
-    SLOWDOWN = enum.auto()
-    UNTRACKED = enum.auto()
+@dataclass(frozen=True)
+class Finding:
+    """One cause of lost time."""
 
-
-class Finding(NamedTuple):
-    cause: Cause
+    cause: str
+    """`data`, `loader_start`, `checkpoint`, `validation`, `code`, `gc`, `slowdown` or `compute`;
+    or, paid once, `setup` or `warm_up`."""
+    seconds: float
     share: float
-    """Of the whole wall clock: the most that removing the cause could save."""
-    slowdown: Slowdown | None = None
-    label: str = ""
+    """Of the loop; of the whole run for `setup` and `warm_up`."""
+    speedup: float | None = None
+    """How many times faster the loop would be without it. None if there is nothing to remove."""
+    path: Path = ()
+    line: Line | None = None
+    text: str = ""
+    details: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What the text is made from."""
 
 
-def findings(figures: Figures) -> list[Finding]:
-    """Largest first. None while the run is too short to tell."""
-    fetches = _gathered(figures, DATA_LOAD, outside=figures.pause_keys)
-    steps = figures.step - figures.start_step
-    if (steps or fetches.count) < _LEAST_STEPS or figures.elapsed < _LEAST_SECONDS:
+def find_causes(figures: Figures) -> list[Finding]:
+    """The findings about the loop, largest first, and then what was paid once. They have no text yet."""
+    if not can_be_judged(figures):
         return []
+    account = Account(figures)
+    claims = (_garbage, _slowdown, _loader_starts, _checkpoints, _validation, _data, _own_sections, _lines)
+    found = [finding for claim in claims for finding in claim(account) if finding.share >= _LEAST_SHARE]
+    found.sort(key=lambda finding: -finding.seconds)
+    once = list(_paid_once(figures))
+    model, rest = _compute(account), _unexplained(account)
+    # What is paid once never leads, so the model's work is named then even if it is the smaller part.
+    if not found and model.share >= (_LEAST_SHARE if once and not rest else _LEAST_COMPUTE_SHARE):
+        found.append(model)
+    if rest is not None:
+        found = sorted([*found, rest], key=lambda each: -each.seconds) if rest.speedup else [*found, rest]
+    return found + once if found else []
 
-    points = ordered_points(figures)
-    start = warm_up(points)
-    seconds = {
-        Cause.CHECKPOINT: _gathered(figures, CHECKPOINT).total,
-        Cause.UNTRACKED: figures.untracked - max(0.0, start.seconds - _longest_calls_excess(figures)),
-        **_validation(figures, steps),
-        **_waiting(figures, fetches, start.seconds),
-    }
-    trend = slowdown([point for point in points if point.step >= figures.start_step + start.steps])
-    # Waits at the start of epochs fall unevenly into the slices, and could pass for a trend.
-    if trend and trend.seconds > seconds.get(Cause.EPOCH_START, 0.0):
-        seconds[Cause.SLOWDOWN] = trend.seconds
 
-    found = [
-        Finding(cause, min(1.0, lost / figures.elapsed), trend if cause is Cause.SLOWDOWN else None)
-        for cause, lost in seconds.items()
-        if lost >= figures.elapsed * (_LEAST_UNTRACKED_SHARE if cause is Cause.UNTRACKED else _LEAST_SHARE)
-    ]
-    for key in figures.pause_keys - {EVAL, CHECKPOINT}:
-        calls = (
-            s
-            for path, s in figures.foreground.items()
-            if path[-1] == key and is_pause(path, figures.pause_keys)
+def can_be_judged(figures: Figures) -> bool:
+    """Not if it is too short to tell; nor if it only times one function, and has no loop that we know of."""
+    if figures.step > figures.start_step:
+        return figures.step - figures.start_step >= _LEAST_STEPS and figures.loop.seconds >= _LEAST_SECONDS
+    sections = figures.foreground
+    calls = max((each.count for path, each in sections.items() if path[-1] in BUILT_IN), default=0)
+    has_loop = calls >= _LEAST_STEPS or (len(sections) != 1 and bool(figures.lines))
+    return has_loop and figures.loop.seconds >= _LEAST_SECONDS
+
+
+class Account:
+    """The loop's seconds that no cause has claimed yet, by path and by line."""
+
+    def __init__(self, figures: Figures) -> None:
+        self.figures = figures
+        self.whole = figures.loop.seconds
+        self.paths = dict(figures.loop.own)
+        self.lines = [line for line in figures.lines if line.path in self.paths]
+        # The collector's seconds by path; and those that what was last claimed had set off.
+        self.garbage: dict[Path, float] = {}
+        self._garbage_claimed = 0.0
+        self.eval_is_work = _is_eval_the_work(figures)
+        self.pause_keys = figures.pause_keys - ({EVAL} if self.eval_is_work else set())
+
+    def seconds(self, paths: Iterable[Path]) -> float:
+        return sum(self.paths[path] for path in paths)
+
+    def with_key(self, key: Key) -> list[Path]:
+        """The unclaimed paths that are, or lie inside, a section with this key."""
+        return [path for path, seconds in self.paths.items() if key in path and seconds]
+
+    def claim(self, paths: Iterable[Path]) -> tuple[float, list[Line]]:
+        """Take all that is left of these paths."""
+        paths = set(paths)
+        lines = [line for line in self.lines if line.path in paths]
+        seconds, self.lines = self.seconds(paths), [line for line in self.lines if line.path not in paths]
+        self.paths.update(dict.fromkeys(paths, 0.0))
+        self._garbage_claimed = self._garbage_of(lines)
+        return seconds, lines
+
+    def claim_lines(self, wanted: Callable[[Line], bool]) -> tuple[float, list[Line]]:
+        lines = list(filter(wanted, self.lines))
+        self.lines = [line for line in self.lines if not wanted(line)]
+        self._garbage_claimed = self._garbage_of(lines)
+        return sum(self.take(line.path, line.seconds) for line in lines), lines
+
+    def _garbage_of(self, lines: list[Line]) -> float:
+        sampled = sum(line.gc_seconds for line in self.figures.lines)
+        return (
+            sum(self.garbage.values()) * sum(line.gc_seconds for line in lines) / sampled if sampled else 0.0
         )
-        share = sum(section.total for section in calls) / figures.elapsed
-        if share >= _LEAST_SHARE:
-            found.append(Finding(Cause.DECLARED_PAUSE, min(1.0, share), label=key.label))
-    return sorted(found, key=lambda finding: -finding.share)
+
+    def take(self, path: Path, seconds: float, weight: Callable[[Line], float] | None = None) -> float:
+        """Take up to this much of one path; and from its lines too, in proportion to `weight`."""
+        seconds = max(0.0, min(seconds, self.paths[path]))
+        self.paths[path] -= seconds
+        if weight and (total := sum(weight(line) for line in self.lines if line.path == path)):
+            self.lines = [
+                replace(line, seconds=max(0.0, line.seconds - seconds * weight(line) / total))
+                if line.path == path
+                else line
+                for line in self.lines
+            ]
+        return seconds
+
+    def finding(
+        self, cause: str, seconds: float, path: Path = (), line: Line | None = None, **details: Any
+    ) -> Finding:
+        """For what has just been claimed. `stays` among the details is the part that cannot be removed.
+
+        The collections that it set off are counted under `gc`, but they would go with it.
+        """
+        details["garbage"], self._garbage_claimed = self._garbage_claimed, 0.0
+        removed = (seconds - details.get("stays", 0.0) + details["garbage"]) / self.whole
+        speedup = 1 / (1 - removed) if 0 < removed < _NEARLY_ALL else None
+        return Finding(cause, seconds, min(1.0, seconds / self.whole), speedup, path, line, details=details)
 
 
-def _gathered(figures: Figures, key: Key, outside: Collection[Key] = ()) -> Section:
+def _is_eval_the_work(figures: Figures) -> bool:
+    """True for inference; and for forward passes in eval mode that come with every update, as rollouts do."""
+    paths = figures.foreground
+    if not any(path[-1] in MODEL_KEYS and EVAL not in path for path in paths):
+        calls = _gathered(figures, EVAL).count
+        return calls >= figures.step - figures.start_step or any(path[-1] in MODEL_KEYS for path in paths)
+    if not is_eval_a_guess(figures):
+        return False
+    section, forwards = _gathered(figures, EVAL), (each for path, each in paths.items() if EVAL in path[:-1])
+    is_frequent = figures.step - figures.start_step < _STEPS_BETWEEN_VALIDATIONS * section.count
+    return is_frequent or sum(each.total for each in forwards) < section.total / 2
+
+
+def is_eval_a_guess(figures: Figures) -> bool:
+    """An adapter saw forward passes with no backward, and no loader fed them."""
+    return figures.eval_is_inferred and not any(
+        EVAL in path and DATA_LOAD in path for path in figures.foreground
+    )
+
+
+def _gathered(figures: Figures, key: Key) -> Section:
     """Every foreground section with this key, wherever it is nested."""
-    wanted = (
-        section
-        for path, section in figures.foreground.items()
-        if path[-1] == key and not any(other in path for other in outside)
+    return sum((section for path, section in figures.foreground.items() if path[-1] == key), Section())
+
+
+def _main_line(lines: Iterable[Line], seconds: float) -> Line | None:
+    """The largest line, if it or its group holds much of these seconds."""
+    largest = max(_groups(lines), key=_seconds, default=[])
+    return largest[0] if largest and _seconds(largest) >= _MAIN_LINE * seconds else None
+
+
+def _groups(lines: Iterable[Line]) -> Iterable[list[Line]]:
+    """The lines that are one cost, each list with its largest first."""
+    groups: dict[object, list[Line]] = {}
+    for line in sorted(lines, key=lambda line: -line.seconds):
+        groups.setdefault((line.path, line.group or (line.file, line.number)), []).append(line)
+    return groups.values()
+
+
+def _seconds(lines: Iterable[Line]) -> float:
+    return sum(line.seconds for line in lines)
+
+
+def _section_of(account: Account, key: Key) -> Path:
+    """The path of the largest section with this key."""
+    paths = (path[: path.index(key) + 1] for path in account.with_key(key))
+    return max(paths, key=account.figures.loop.total, default=())
+
+
+# The causes, in the order in which they claim
+
+
+def _garbage(account: Account) -> Iterator[Finding]:
+    """Its seconds are measured. Only where they fell is sampled, or else taken to be everywhere."""
+    seconds = account.figures.loop.gc_share * account.whole
+    where = dict.fromkeys(account.paths, 0.0)
+    for line in account.lines:
+        where[line.path] += line.gc_seconds
+    where = where if any(where.values()) else dict(account.paths)
+    if seconds:
+        account.garbage = {
+            path: account.take(path, seconds * part / sum(where.values())) for path, part in where.items()
+        }
+        taken = sum(account.garbage.values())
+        main = max(account.lines, key=lambda line: line.gc_seconds, default=None)
+        main = main if main and main.gc_seconds >= _MAIN_LINE * taken else None
+        yield account.finding("gc", taken, main.path if main else (), main)
+
+
+def _slowdown(account: Account) -> Iterator[Finding]:
+    slowdown = find_slowdown(account.figures)
+    if slowdown is None or sum(slowdown.lost.values()) < _LEAST_SHARE * account.whole:
+        return
+    path = max(slowdown.lost, key=slowdown.lost.__getitem__)
+    grown = [
+        replace(line, seconds=line.growth) for line in account.lines if line.path == path and line.growth > 0
+    ]
+    main = _main_line(grown, _seconds(grown))
+    line = main and next(line for line in account.lines if replace(line, seconds=line.growth) == main)
+    seconds = sum(
+        account.take(each, lost, lambda line: max(0.0, line.growth)) for each, lost in slowdown.lost.items()
     )
-    return sum(wanted, Section())
+    yield account.finding("slowdown", seconds, path, line, early=slowdown.early, late=slowdown.late)
 
 
-def _inside_eval(figures: Figures, key: Key) -> float:
-    return _gathered(figures, key).total - _gathered(figures, key, outside=(EVAL,)).total
+def _loader_starts(account: Account) -> Iterator[Finding]:
+    figures, seconds, largest, each_batch = account.figures, 0.0, (0.0, UNTRACKED), False
+    for path in (path for path in figures.foreground if path[-1] == DATA_LOAD):
+        section, lines = figures.foreground[path], [line for line in account.lines if line.path == path]
+        if section.passes >= max(_LEAST_STEPS, section.count / 2) and not in_pause(path, account.pause_keys):
+            # Every wait is a start. Only samples can tell the loader's part in it from the data set's.
+            in_loader = _seconds(line for line in lines if line.kind == "loader")
+            is_torch = figures.loader is not None and bool(lines)
+            waits, each_batch = account.paths[path] * (in_loader / _seconds(lines) if is_torch else 1), True
+        else:
+            waits = _waits_at_starts(figures, path, section) - figures.loop.before.get(path, 0.0)
+        # A loader that cannot keep up also makes its first batch late, which is no cost of starting.
+        if waits > min(account.paths[path] / 2, _LEAST_SHARE * account.whole):
+            taken = account.take(path, waits, lambda line: line.seconds * (line.kind == "loader" or 0.01))
+            seconds, largest = seconds + taken, max(largest, (taken, path))
+    if seconds:
+        # An iterator that is dropped ends its workers there, outside any fetch.
+        ending, _ = account.claim_lines(lambda line: line.kind == "loader" and DATA_LOAD not in line.path)
+        lines = [line for line in figures.lines if line.path == largest[1]]
+        yield account.finding(
+            "loader_start", seconds + ending, largest[1], _main_line(lines, seconds), each_batch=each_batch
+        )
 
 
-def _longest_calls_excess(figures: Figures) -> float:
-    """How much of a warm-up the sections can account for. The rest of it was untracked."""
-    return sum(
-        longest_call_excess(section)
-        for path, section in figures.foreground.items()
-        if len(path) == 1 and not in_pause(path, figures.pause_keys)
-    )
-
-
-def _validation(figures: Figures, steps: int) -> dict[Cause, float]:
-    section = _gathered(figures, EVAL, outside=(CHECKPOINT,))
-    trains = any(path[-1] in _TRAINING and EVAL not in path for path in figures.foreground)
-    holds_the_steps = section.count >= steps or any(path[-1] in _TRAINING for path in figures.foreground)
-    if holds_the_steps and not trains:  # evaluating is what this job is for
-        return {}
-    seconds = section.total - _inside_eval(figures, CHECKPOINT)
-    starved = _inside_eval(figures, DATA_LOAD) > seconds / 2
-    return {Cause.VALIDATION_DATA if starved else Cause.VALIDATION: seconds}
-
-
-def _waiting(figures: Figures, fetches: Section, warm_up_seconds: float) -> dict[Cause, float]:
-    """Shares the wait for training data among steady waiting, the epochs' starts and the warm-up."""
-    passes, at_starts = _waits_at_starts(figures, fetches)
-    if passes < 2:
-        at_starts = min(at_starts, warm_up_seconds)
-    later_warm_up = warm_up_seconds - at_starts / passes
-    if at_starts <= fetches.total / 2:
-        return {Cause.DATA: fetches.total, Cause.WARM_UP: later_warm_up}
-    steady = {Cause.DATA: fetches.total - at_starts}
-    if passes < 2:
-        return {**steady, Cause.WARM_UP: warm_up_seconds}
-    return {**steady, Cause.EPOCH_START: at_starts, Cause.WARM_UP: later_warm_up}
-
-
-def _waits_at_starts(figures: Figures, fetches: Section) -> tuple[int, float]:
-    """The number of passes over the data, and what their first batches took beyond the usual."""
+def _waits_at_starts(figures: Figures, path: Path, fetches: Section) -> float:
+    """What starting and ending the passes over a loader took, beyond a usual wait for their first batches."""
     passes, first_wait = fetches.passes, fetches.first_wait
-    if not passes and figures.steps_per_epoch:
+    if not passes and figures.steps_per_epoch and not in_pause(path, figures.pause_keys):
         # Timed without `iterate`: one long wait for each epoch is taken to be at its start.
         passes = -(-(figures.step - figures.start_step) // figures.steps_per_epoch)
         if 0 < passes < fetches.count:
             first_wait = passes * (fetches.percentile(100 * (1 - (passes - 1) / fetches.count)) or 0.0)
-    if not passes or passes >= fetches.count:
-        return 1, longest_call_excess(fetches)
-    usual = max(0.0, fetches.total - first_wait) / (fetches.count - passes)
-    at_starts = max(0.0, first_wait - passes * usual)
-    once = longest_call_excess(fetches)
-    # Persistent workers start only once, however many passes follow.
-    if at_starts - once < 0.1 * once:
-        return 1, max(once, at_starts)
-    return passes, at_starts
+    if not 1 < passes < fetches.count:
+        return 0.0
+    usual = max(0.0, fetches.total - first_wait - fetches.last_wait) / (fetches.count - passes)
+    return first_wait + fetches.last_wait - passes * usual
+
+
+def _checkpoints(account: Account) -> Iterator[Finding]:
+    path = _section_of(account, CHECKPOINT)
+    seconds, lines = account.claim(account.with_key(CHECKPOINT))
+    yield account.finding("checkpoint", seconds, path, _main_line(lines, seconds))
+
+
+def _validation(account: Account) -> Iterator[Finding]:
+    if not account.eval_is_work:
+        path, paths = _section_of(account, EVAL), account.with_key(EVAL)
+        waiting = account.seconds(each for each in paths if DATA_LOAD in each)
+        seconds, lines = account.claim(paths)
+        yield account.finding(
+            "validation", seconds, path, _main_line(lines, seconds), is_starved=waiting > seconds / 2
+        )
+
+
+def _data(account: Account) -> Iterator[Finding]:
+    path = _section_of(account, DATA_LOAD)
+    seconds, lines = account.claim(
+        each for each in account.with_key(DATA_LOAD) if not in_pause(each, account.pause_keys)
+    )
+    # A DataLoader's own work on each batch stays, however cheap the items become.
+    stays = _seconds(line for line in lines if line.kind == "loader")
+    line = _main_line((line for line in lines if line.kind != "loader"), seconds)
+    yield account.finding("data", seconds, path, line, stays=stays if stays < seconds / 3 else 0.0)
+
+
+def _own_sections(account: Account) -> Iterator[Finding]:
+    """Sections with the program's own keys, unless they hold steps or the model's work."""
+    figures = account.figures
+    holders = {
+        path[:depth] for path in account.paths if _is_model_path(path) for depth in range(len(path) + 1)
+    }
+    holders.update(figures.loop_marks.holding_steps)
+    for path in figures.foreground:
+        is_declared = path[-1] in account.pause_keys
+        if not is_declared and (path[-1] in BUILT_IN or path in holders or _is_model_path(path)):
+            continue
+        inside = [other for other, seconds in account.paths.items() if other[: len(path)] == path and seconds]
+        seconds = account.seconds(inside)
+        by_child = (
+            account.seconds(other for other in inside if other[: len(child)] == child)
+            for child in inside
+            if child != path
+        )
+        in_model = _seconds(line for line in account.lines if line.path in inside and line.kind == "model")
+        # Where one section inside it holds most, that one is named when its turn comes.
+        if is_declared or (max(by_child, default=0.0) < _MAIN_SECTION * seconds and in_model < seconds / 2):
+            seconds, lines = account.claim(inside)
+            yield account.finding("code", seconds, path, _main_line(lines, seconds), is_section=True)
+
+
+def _is_model_path(path: Path) -> bool:
+    """Whether it is, or lies inside, a section that is known or named to be the model's work."""
+    is_named = any(key in MODEL_KEYS or _MODEL_NAME.search(key.label) for key in path[-1:])
+    return is_named or not MODEL_PARTS.isdisjoint(path)
+
+
+def _is_all_model(account: Account, path: Path) -> bool:
+    """Whether every line of this path is taken for the model's.
+
+    A step's own time is, unless sections or samples show that the model's work is elsewhere in it.
+    """
+    is_step = (
+        path in account.figures.loop_marks.holding_steps
+        and account.figures.foreground[path].count * 2 >= account.figures.loop.steps
+    )
+    if not (is_step or _is_model_path(path) or (account.eval_is_work and path[-1:] == (EVAL,))):
+        return False
+    if not MODEL_PARTS.isdisjoint(path):
+        return True
+    has_sections = any(other[:-1] == path and _is_model_path(other) for other in account.paths if other)
+    has_samples = any(line.path == path and line.kind == "model" for line in account.figures.lines)
+    return not (has_sections or has_samples)
+
+
+def _lines(account: Account) -> Iterator[Finding]:
+    suspects = [
+        line for line in account.lines if line.kind != "model" and not _is_all_model(account, line.path)
+    ]
+    for group in _groups(suspects):
+        if _seconds(group) >= _LEAST_SHARE * account.whole:
+            seconds, _ = account.claim_lines(group.__contains__)
+            yield account.finding("code", seconds, group[0].path, group[0], is_group=len(group) > 1)
+
+
+def _compute(account: Account) -> Finding:
+    """A step's own time with no sample to say otherwise is the model's too."""
+    paths = [path for path in account.paths if _is_all_model(account, path) or _is_model_path(path)]
+    by_section = {path: account.paths[path] for path in paths}
+    seconds, lines = account.claim(paths)
+    more, model_lines = account.claim_lines(lambda line: line.kind == "model")
+    path = max(by_section, key=by_section.__getitem__, default=())
+    # A line that only calls `backward`, the optimizer or JAX says no more than the sections do.
+    telling = (
+        line
+        for line in [*lines, *model_lines]
+        if line.kind != "model" or FORWARD in line.path or not line.library
+    )
+    line = _main_line(telling, seconds + more)
+    return replace(
+        account.finding("compute", seconds + more, path, line, by_section=by_section), speedup=None
+    )
+
+
+def _unexplained(account: Account) -> Finding | None:
+    """What is left of the largest path. If it was sampled and no line stood out, no gain is promised."""
+    path = max(account.paths, key=account.paths.__getitem__)
+    seconds = account.paths[path]
+    if seconds < _LEAST_UNEXPLAINED_SHARE * account.whole:
+        return None
+    is_spread = _seconds(line for line in account.lines if line.path == path) > seconds / 2
+    return account.finding("code", seconds, path, is_spread=is_spread, stays=seconds if is_spread else 0.0)
+
+
+def _paid_once(figures: Figures) -> Iterator[Finding]:
+    loop = figures.loop
+    warming = {path: seconds - loop.setup.get(path, 0.0) for path, seconds in loop.before.items()}
+    causes = [
+        ("setup", figures.setup, UNTRACKED),
+        ("warm_up", loop.warm_up, max(warming, key=warming.__getitem__)),
+    ]
+    for cause, seconds, path in sorted(causes, key=lambda cause: -cause[1]):
+        if 0 < _LEAST_SHARE * figures.elapsed <= seconds:
+            yield Finding(cause, seconds, min(1.0, seconds / figures.elapsed), path=path)

@@ -14,10 +14,11 @@ from dataclasses import replace
 from statistics import median
 from typing import TypeVar
 
-from .._data.figures import Figures, Ranks, Spread, Straggler
-from .._data.keys import DATA_LOAD, Path, Stat, to_key
+from .._data.figures import Figures, LoopMarks, Ranks, Spread, Straggler
+from .._data.keys import DATA_LOAD, TRAIN_STEP, Path
+from .._data.loop import UNTRACKED
 from .._data.maps import FrozenMap, PathMap
-from .._data.tallies import Section, add_into
+from .._data.tallies import Section, add_into, arrange
 
 F = TypeVar("F", bound=Figures)
 
@@ -82,8 +83,10 @@ def _since_resume(figures: F) -> F:
     return replace(
         figures,
         start_step=before.step,
+        history=(),
+        loop_marks=LoopMarks(),
         elapsed=max(0.0, figures.elapsed - before.elapsed),
-        foreground=PathMap(sections),
+        foreground=arrange(sections),
         units=FrozenMap({name: amount - before.units.get(name, 0) for name, amount in figures.units.items()}),
     )
 
@@ -99,11 +102,9 @@ _PER_CALL = 0.002
 _STANDARD_ERRORS = 4
 _MIN_STEPS = 3
 
-_TRAIN_STEP = to_key(Stat.TRAIN_STEP)
 _COLLECTIVE = re.compile(
     r"backward|bwd|reduce|gather|broadcast|barrier|(?<!a)sync|\bcomm(s|unicat\w*)?\b", re.I
 )
-_UNTRACKED: Path = ()
 
 
 class _Rank:
@@ -113,7 +114,7 @@ class _Rank:
         self.number = figures.rank
         self.steps = figures.step - figures.start_step
         self.sections = dict(figures.foreground.items())
-        self.parts = {_UNTRACKED: figures.elapsed / self.steps}
+        self.parts = {UNTRACKED: figures.elapsed / self.steps}
         for path, section in self.sections.items():
             seconds = _closed_seconds(section) / self.steps
             self.parts[path] = self.parts.get(path, 0.0) + seconds
@@ -121,7 +122,7 @@ class _Rank:
         # The section in which a run died or hangs says nothing of its pace.
         for path, section in self.sections.items():
             if len(path) == 1:
-                self.parts[_UNTRACKED] -= section.open_time / self.steps
+                self.parts[UNTRACKED] -= section.open_time / self.steps
 
     def sum(self, paths: set[Path]) -> float:
         return sum(seconds for path, seconds in self.parts.items() if path in paths)
@@ -146,10 +147,10 @@ def find_straggler(each: Sequence[Figures]) -> Straggler | None:
         return None
     paths = {path for rank in ranks for path in rank.parts}
     collectives = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
-    waiting = collectives or {path for path in paths if path[-1:] == (_TRAIN_STEP,)}
+    waiting = collectives or {path for path in paths if path[-1:] == (TRAIN_STEP,)}
     # Ranks never wait for each other in a loader, wherever their collectives are. They may well in
     # untracked code, which is a suspect only if we know where they do wait.
-    candidates = [{path for path in paths if DATA_LOAD in path}, paths - waiting - {_UNTRACKED}]
+    candidates = [{path for path in paths if DATA_LOAD in path}, paths - waiting - {UNTRACKED}]
     if collectives:
         candidates.append(paths - waiting)
     suspects = (_slowest(ranks, busy, waiting) for busy in candidates if busy)
@@ -168,11 +169,11 @@ def _slowest(ranks: list[_Rank], busy: set[Path], waiting: set[Path]) -> Straggl
 
     cause = max(busy, key=part_excess)
     seconds = part_excess(cause)
-    step_time = median(rank.sum(set(rank.parts) - {_UNTRACKED}) for rank in ranks)
+    step_time = median(rank.sum(set(rank.parts) - {UNTRACKED}) for rank in ranks)
     if min(seconds, excess(busy)) < _SHARE_OF_STEP * step_time:
         return None
     waited, noisy = -excess(waiting), {cause}
-    if cause == _UNTRACKED:  # it includes a start-up that differs by rank, so go by what the others waited
+    if cause == UNTRACKED:  # it includes a start-up that differs by rank, so go by what the others waited
         seconds, noisy = min(seconds, waited), waiting
     elif DATA_LOAD not in cause and len(ranks) == 2 and max(waited, excess(set(suspect.parts))) < seconds / 2:
         return None  # the section may hide a collective, and two ranks have no majority to tell by

@@ -1,90 +1,58 @@
-"""What a run's history says of its pace: the warm-up, and any slowing down.
-
-Pauses are left out of every time here.
-"""
+"""Whether a loop's steps grow slower, and in which section. Pauses are left out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from .._data.figures import Figures, Point
-from .._data.tallies import Section
+from .._data.figures import Figures
+from .._data.keys import Path, in_pause
+from .._data.loop import Floats, weighted_median
 
-# A slow start counts as warm-up only within this part of the steps.
-_WARM_UP_REACH = 0.25
 _SLICES = 12
 _SLOWER = 1.3
-
-
-class WarmUp(NamedTuple):
-    steps: int = 0
-    seconds: float = 0.0
-    """What the set-up and those steps took beyond the later pace."""
+# Later points of the history are wider apart, so spikes lift their medians. The means must rise too.
+_SLOWER_ON_AVERAGE = 1.2
+# The pace at the very start is measured over this part of the steps.
+_FIRST_PART = 0.04
 
 
 class Slowdown(NamedTuple):
     early: float
     late: float
-    """Seconds per step in the first and the last quarter."""
-    seconds: float
-    """What keeping the early pace would have saved."""
+    """Seconds per step at the start, and in the last quarter."""
+    lost: dict[Path, float]
+    """What keeping the early pace would have saved, by the path in which it was lost."""
 
 
-def ordered_points(figures: Figures) -> list[Point]:
-    """The start of the run, then the points of its history that are in order."""
-    points = [Point(0.0, figures.start_step)]
-    for point in figures.history:
-        if point.step > points[-1].step and point.elapsed >= points[-1].elapsed:
-            points.append(point)
-    return points
-
-
-def pace(earlier: Point, later: Point) -> float:
-    """Seconds per step."""
-    return max(0.0, _working(later) - _working(earlier)) / (later.step - earlier.step)
-
-
-def _working(point: Point) -> float:
-    return point.elapsed - point.paused
-
-
-def excess_until(points: Sequence[Point], index: int) -> WarmUp:
-    start, point = points[0], points[index]
-    steps = point.step - start.step
-    return WarmUp(steps, max(0.0, pace(start, point) - pace(point, points[-1])) * steps)
-
-
-def warm_up(points: Sequence[Point]) -> WarmUp:
-    """The fewest first steps that hold nearly all of the early excess."""
-    reach = points[0].step + (points[-1].step - points[0].step) * _WARM_UP_REACH
-    options = [excess_until(points, i) for i in range(1, len(points) - 1) if points[i].step <= reach]
-    most = max((option.seconds for option in options), default=0.0)
-    return next((option for option in options if option.seconds >= 0.9 * most), WarmUp())
-
-
-def longest_call_excess(section: Section) -> float:
-    """The most of a slow first step that this section can have held."""
-    if section.max is None or section.count < 2:
-        return 0.0
-    others = (section.total - section.open_time - section.max) / (section.count - 1)
-    return max(0.0, section.max - others)
-
-
-def slowdown(points: Sequence[Point]) -> Slowdown | None:
-    """Compares medians of slices of the run, so that one stall is not taken for a trend."""
-    if len(points) <= _SLICES:
+def find_slowdown(figures: Figures) -> Slowdown | None:
+    """It compares medians, so that neither one stall nor a spike that recurs is taken for a trend."""
+    steps, seconds = figures.loop.segment_steps, figures.loop.segment_seconds
+    if len(steps) < _SLICES:
         return None
-    edges = np.linspace(points[0].step, points[-1].step, _SLICES + 1)
-    times = np.interp(edges, [point.step for point in points], [_working(point) for point in points])
-    slices = np.maximum(np.diff(times), 0.0).tolist()
-    quarter = _SLICES // 4
-    early, late = median(slices[:quarter]), median(slices[-quarter:])
-    if not 0 < early * _SLOWER <= late:
+    working = np.array([not in_pause(path, figures.pause_keys) for path in figures.loop.own])
+    # The first column is the whole step; then comes each path.
+    paces = np.column_stack([seconds @ working, seconds * working]) / steps[:, None]
+    ends = steps.cumsum() / steps.sum()
+
+    def weights(start: float, end: float) -> Floats:
+        overlap: Floats = np.minimum(ends, end) - np.maximum(ends - steps / steps.sum(), start)
+        return overlap.clip(0)
+
+    def pace(start: float, end: float) -> Floats:
+        return weighted_median(paces, weights(start, end))
+
+    first, last = pace(0, 0.25), pace(0.75, 1)
+    growth = (last - first)[1:].clip(0)
+    means_agree = weights(0, 0.25) @ paces[:, 0] * _SLOWER_ON_AVERAGE <= weights(0.75, 1) @ paces[:, 0]
+    if not (0 < first[0] * _SLOWER <= last[0] and means_agree and growth.any()):
         return None
-    steps = (points[-1].step - points[0].step) / _SLICES
-    lost = sum(min(seconds, late) - early for seconds in slices)
-    return Slowdown(early / steps, late / steps, lost)
+    # Steady growth has raised the first quarter already, so follow its slope back to the start.
+    followed_back = first[0] - max(0.0, pace(0.25, 0.5)[0] - first[0]) / 2
+    early = min(first[0], max(followed_back, pace(0, _FIRST_PART)[0]))
+    slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
+    lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps
+    return Slowdown(
+        early, last[0], dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
+    )

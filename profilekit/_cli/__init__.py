@@ -10,7 +10,7 @@ from . import run, saved
 _COMMANDS = {
     "run": (run.add_arguments, run.execute, "time an unchanged PyTorch script"),
     "show": (saved.add_show_arguments, saved.show, "print a saved run, or turn it into a report"),
-    "compare": (saved.add_compare_arguments, saved.compare, "compare the time per step of two saved runs"),
+    "compare": (saved.add_compare_arguments, saved.compare, "compare the speed of saved runs"),
     "timeline": (
         saved.add_timeline_arguments,
         saved.timeline,

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dir", metavar="FOLDER", help="save the run here, for `profilekit show`")
     parser.add_argument("--every", metavar="INTERVAL", help="how often to report: 30s, 5m or '100 steps'")
     parser.add_argument("--time-limit", metavar="DURATION", help="say whether the run will fit, as in 4h")
+    parser.add_argument("--no-lines", action="store_true", help="do not sample which lines take the time")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
 
@@ -61,7 +62,7 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     from .._data.arguments import to_seconds, whole_number
     from .._options import parse_every
 
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"lines": False} if arguments.no_lines else {}
     if arguments.total_steps is not None:
         options["total_steps"] = whole_number("--total-steps", arguments.total_steps, least=1)
     if arguments.epochs is not None:

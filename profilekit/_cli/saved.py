@@ -9,7 +9,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 Command = Callable[[argparse.Namespace], int]
@@ -45,11 +45,11 @@ def terminal_encoding() -> str:
     return sys.stdout.encoding
 
 
-def deliver(text: str, file: str | None = None, encoding: str = "utf-8", source: str = "") -> None:
-    """To the file, or else to standard output. `source` is the path that the text was made from."""
+def deliver(text: str, file: str | None = None, encoding: str = "utf-8", sources: Sequence[str] = ()) -> None:
+    """To the file, or else to standard output. `sources` are the paths that the text was made from."""
     content = f"{text}\n".encode(encoding)
     if file:
-        if os.path.exists(file) and os.path.samefile(file, os.path.expanduser(source)):
+        if os.path.exists(file) and any(os.path.samefile(file, os.path.expanduser(each)) for each in sources):
             raise Refusal(f"{file}: this is the run being read; write to another file")
         Path(file).write_bytes(content)
         return
@@ -66,6 +66,10 @@ def deliver(text: str, file: str | None = None, encoding: str = "utf-8", source:
 _BY_SUFFIX = {".txt": "text", ".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
 
 
+def _format_of(file: str | None) -> str:
+    return _BY_SUFFIX.get(os.path.splitext(file or "")[1].lower(), "text")
+
+
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument(
@@ -77,9 +81,9 @@ def add_show_arguments(parser: argparse.ArgumentParser) -> None:
 @with_plain_errors
 def show(arguments: argparse.Namespace) -> int:
     file = arguments.output
-    form = arguments.format or _BY_SUFFIX.get(os.path.splitext(file or "")[1].lower(), "text")
+    form = arguments.format or _format_of(file)
     encoding = terminal_encoding() if form == "text" and not file else "utf-8"
-    deliver(formatted(arguments.path, form, encoding), file, encoding, source=arguments.path)
+    deliver(formatted(arguments.path, form, encoding), file, encoding, sources=[arguments.path])
     return 0
 
 
@@ -107,18 +111,19 @@ def formatted(path: str, form: str, encoding: str) -> str:
 
 
 _SLOWER = 1
-# A change of exactly the limit passes, whatever its last bits are.
-_SLACK = 1e-9
 
 
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="A", help=f"the baseline: {PATH_HELP}")
-    parser.add_argument("after", metavar="B", help="the run to judge")
+    parser.add_argument("after", metavar="B", nargs="+", help="the run or runs to judge")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write here: Markdown for .md, a page for .html"
+    )
     parser.add_argument(
         "--fail-above",
         metavar="PERCENT",
         type=_fraction,
-        help="exit with status 1 if B's time per step is more than this above A's, such as 10%%",
+        help="exit with status 1 if a run takes this much longer than A for the same work, such as 10%%",
     )
 
 
@@ -131,27 +136,25 @@ def _fraction(text: str) -> float:
 
 @with_plain_errors
 def compare(arguments: argparse.Namespace) -> int:
-    from .._analysis.compare import Change, StepCosts
-    from .._render.compare import comparison_lines, conclusion, config_lines, run_line
+    from .._render.compare import NAMES, Comparison
     from .._saved.loading import load
 
-    paths = arguments.before, arguments.after
+    paths, file = [arguments.before, *arguments.after], arguments.output
+    if len(paths) > len(NAMES):
+        raise Refusal(f"{len(paths)} runs are more than the limit of {len(NAMES)}")
     runs = [load(path) for path in paths]
     for path, run in zip(paths, runs, strict=True):
         if run.step <= run.start_step:
             raise Refusal(f"{path}: the run has no steps, so it has no time per step")
-    before, after = map(StepCosts.of, runs)
-    limit, encoding = arguments.fail_above, terminal_encoding()
-    failed = limit is not None and after.whole.seconds > before.whole.seconds * (1 + limit + _SLACK)
-    lines = [
-        *(run_line(name, path, run, encoding) for name, path, run in zip("AB", paths, runs, strict=True)),
-        *comparison_lines(before, after, encoding),
-        *config_lines(runs[0], runs[1], encoding),
-        "",
-        conclusion(Change(before.whole, after.whole), limit, failed),
-    ]
-    deliver("\n".join(lines), encoding=encoding)
-    return _SLOWER if failed else 0
+    comparison = Comparison(paths, runs, arguments.fail_above)
+    form, encoding = _format_of(file), "utf-8" if file else terminal_encoding()
+    if form in ("csv", "json"):
+        raise Refusal(f"{file}: a comparison can be written as .txt, .md or .html")
+    text = {"markdown": comparison.markdown, "html": comparison.html}.get(
+        form, lambda: comparison.text(encoding)
+    )()
+    deliver(text, file, encoding, sources=paths)
+    return _SLOWER if comparison.failed else 0
 
 
 def add_timeline_arguments(parser: argparse.ArgumentParser) -> None:
@@ -165,5 +168,5 @@ def timeline(arguments: argparse.Namespace) -> int:
 
     from .._saved.traces import joined_trace
 
-    deliver(json.dumps(joined_trace(arguments.path)), arguments.output, source=arguments.path)
+    deliver(json.dumps(joined_trace(arguments.path)), arguments.output, sources=[arguments.path])
     return 0

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from .figures import Deadline, Figures, Interval
+from .figures import Deadline, Figures, Interval, Line
 from .histogram import BUCKETS, Histogram
 from .keys import MAX_NAMES, Key, Path
 from .maps import FrozenMap, KeyMap, PathMap
@@ -37,6 +37,7 @@ _SIGNED: dict[type, tuple[str, ...]] = {
     Value: ("last", "min", "max", "sum"),
     Interval: ("values",),
     Deadline: ("seconds_left",),
+    Line: ("growth",),
 }
 
 
@@ -79,7 +80,13 @@ def _check(figures: Figures) -> None:
     if max(figures.rank + 1, figures.world_size) > MAX_RANKS:
         raise FormatError(f"more ranks than the limit of {MAX_RANKS:,}")
     places = [place.path for place in (figures.place, figures.ending and figures.ending.place) if place]
-    others = [*(figures.ranks.sections if figures.ranks else ()), *figures.interval.sections, *places]
+    others = [
+        *(figures.ranks.sections if figures.ranks else ()),
+        *figures.interval.sections,
+        *places,
+        *figures.loop_marks.paths,
+        *figures.loop_marks.holding_steps,
+    ]
     if not all([*figures.foreground, *figures.background, *others]):  # only Untracked has an empty path
         raise FormatError(f"a path has 1 to {MAX_PATH_DEPTH:,} keys, not 0")
     for sections in (figures.foreground, figures.background):

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from .keys import Key, KeyLike, Path, pause_keys
+from .loop import Loop, find_loop
 from .maps import FrozenMap, KeyMap, PathMap
 from .tallies import Section, Value, add_into, rates_of, ratio
 
@@ -30,6 +31,8 @@ class Ending:
     """An exception, Ctrl-C or a fatal signal ended the run."""
     final: bool = True
     """False for the totals that `dump_signal` asks for, after which the run goes on."""
+    line: Line | None = None
+    """Where the program was when a signal came."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,62 @@ class Point:
     paused: float = 0.0
     """Foreground seconds in pauses."""
     units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+    sections: tuple[float, ...] | None = None
+    """The totals of `LoopMarks.paths`, as far as those had been seen."""
+    gc_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class LoopMarks:
+    """What is needed, beside the history, to find the loop in a run."""
+
+    start: Point | None = None
+    """Where set-up ended."""
+    resumes: tuple[Point, ...] = ()
+    end: float | None = None
+    """In a run with no steps, the elapsed time at which its loop ended."""
+    paths: tuple[Path, ...] = ()
+    """The sections that each point lists."""
+    holding_steps: tuple[Path, ...] = ()
+    """The sections that are steps, or enclose them."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """One of the program's own lines, and its time in the loop."""
+
+    file: str
+    number: int
+    function: str
+    seconds: float = 0.0
+    path: Path = ()
+    """The section that was open; empty for Untracked."""
+    library: str = ""
+    """The library function that it was mostly in."""
+    kind: str = ""
+    """`model` for the model's own work, `loader` for a DataLoader's, and otherwise empty."""
+    group: str = ""
+    """A name shared by lines that are one cost, such as those of an inner loop."""
+    gc_seconds: float = 0.0
+    """Time in collections that it set off, which is no part of `seconds`."""
+    growth: float = 0.0
+    """Seconds per step in the loop's last quarter, less those in its first."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the run had and used of the machine."""
+
+    cores: int | None = None
+    gc_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Loader:
+    """The settings of the torch DataLoader that feeds the loop."""
+
+    workers: int
+    is_persistent: bool
 
 
 @dataclass(frozen=True)
@@ -194,6 +253,27 @@ class Figures:
     resumed_from: ResumePoint | None = field(default=None, repr=False)
     lineage: Lineage | None = field(default=None, repr=False)
     """Set if the run writes dumps."""
+    loop_marks: LoopMarks = field(default=LoopMarks(), repr=False)
+    lines: tuple[Line, ...] = field(default=(), repr=False)
+    """The program's own lines that hold the loop's time, largest first."""
+    resources: Resources = Resources()
+    loader: Loader | None = None
+    eval_is_inferred: bool = False
+    """Eval is an adapter's name for forward passes that had no backward."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the fields, and nothing that was worked out from them."""
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
+
+    @cached_property
+    def loop(self) -> Loop:
+        """The run without what it pays once."""
+        return find_loop(self)
+
+    @property
+    def setup(self) -> float:
+        """The time before the first step's work began. It is part of `elapsed`."""
+        return sum(self.loop.setup.values())
 
     @cached_property
     def sections(self) -> PathMap[Section]:
@@ -236,13 +316,16 @@ class Figures:
 
     @property
     def step_time(self) -> float | None:
-        """Wall time per step over the whole run."""
-        return ratio(self.elapsed, self.step - self.start_step)
+        """Wall time per step of the loop, with its pauses."""
+        return ratio(self.loop.seconds, self.step - self.start_step)
 
     @property
     def rates(self) -> FrozenMap[str, float | None]:
-        """Units per wall second over the whole run."""
-        return rates_of(self.units, self.elapsed)
+        """Units per wall second of the loop. One counted only outside it is per second of the run."""
+        if not self.units:
+            return FrozenMap()
+        in_loop = rates_of(self.loop.units, self.loop.seconds)
+        return FrozenMap({**rates_of(self.units, self.elapsed), **in_loop})
 
     @property
     def final(self) -> bool:

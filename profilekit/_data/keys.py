@@ -88,6 +88,11 @@ def may_mean(wanted: Key, held: Key) -> bool:
 DATA_LOAD = to_key(Stat.DATA_LOAD)
 EVAL = to_key(Stat.EVAL)
 CHECKPOINT = to_key(Stat.CHECKPOINT)
+TRAIN_STEP = to_key(Stat.TRAIN_STEP)
+FORWARD = to_key(Stat.FORWARD)
+# The parts of a step that are the model's own work.
+MODEL_PARTS = frozenset(map(to_key, (Stat.FORWARD, Stat.BACKWARD, Stat.OPTIMIZER)))
+MODEL_KEYS = MODEL_PARTS | {TRAIN_STEP}
 BUILT_IN = frozenset(map(to_key, Stat))
 
 

@@ -66,11 +66,14 @@ class Section:
     device_calls: int = 0
     units: FrozenMap[str, float] = field(default_factory=lambda: NO_UNITS)
     """What `count` was given while this was the innermost open section."""
+    last_wait: float = 0.0
+    """The part of `total` spent ending the passes of `iterate`, as when a loader's workers stop."""
 
     @property
     def mean(self) -> float | None:
-        """Time per finished call."""
-        return ratio(self.total - self.open_time, self.count)
+        """Time per finished call. Time that belongs to no call cannot lift it above the longest."""
+        mean = ratio(self.total - self.open_time, self.count)
+        return mean if mean is None or self.max is None else min(mean, self.max)
 
     @property
     def rates(self) -> FrozenMap[str, float | None]:
@@ -101,6 +104,7 @@ class Section:
             open_time=self.open_time + other.open_time,
             passes=self.passes + other.passes,
             first_wait=self.first_wait + other.first_wait,
+            last_wait=self.last_wait + other.last_wait,
             device_total=_either(lambda a, b: a + b, self.device_total, other.device_total),
             device_calls=self.device_calls + other.device_calls,
             units=FrozenMap(add_into(dict(self.units), other.units.items())) if other.units else self.units,

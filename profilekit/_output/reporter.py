@@ -10,7 +10,7 @@ from .._data.figures import Figures
 from .._errors import reraise_if_from_handler
 from .._notices import warn_of_failure
 from .._options import Settings
-from .._render.totals import headline
+from .._render.totals import ending_lines, headline
 from .._snapshot import Snapshot
 from .console import Console
 from .distributed import DistributedJob
@@ -121,7 +121,11 @@ class Reporter:
         if not snapshot.rank:
             self._outputs.deliver(snapshot)
         elif ending is not None and (ending.failed or not ending.final):
-            self.notice(headline(snapshot, columns=1000)[0].removeprefix("profilekit: "))
+            parts = [
+                headline(snapshot, columns=1000)[0].removeprefix("profilekit: "),
+                *ending_lines(snapshot),
+            ]
+            self.notice(", ".join(part.strip() for part in parts))
 
 
 class Schedule:

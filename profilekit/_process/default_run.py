@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import threading
 from collections.abc import Mapping
+from types import BuiltinFunctionType
 from typing import Any
 
 from .._data.figures import Ending
+from .._errors import ignoring
 from .._notices import warn, warn_of_failure
 from .._options import Settings
 from .._profiler import DefaultProfiler, Profiler
@@ -17,7 +20,9 @@ from .._record.block import Link
 from .._record.failures import Unseen
 from .._run import Run
 from .._saved.lineage import family_line
-from .._sensors import Sensor
+from .._sensors import Sensor, frames
+from .._sensors.lines import LineSensor
+from .._sensors.resources import ResourceSensor
 from .._snapshot import Snapshot
 from .._threads import LOCK, native
 from . import family, signals, workers
@@ -48,6 +53,8 @@ class DefaultRun:
         self._presets: Mapping[str, Any] = {}
         self._hooks: Hooks | None = None
         self._child: Child | None = None
+        self._resources: ResourceSensor | None = None
+        self._lines: LineSensor | None = None
         self._has_read_workers = False
         self._masks_before_fork: dict[int, Any] = {}
 
@@ -110,7 +117,7 @@ class DefaultRun:
         if run is None:
             run = self._run = Run(settings.for_worker() if is_worker else settings, for_worker=is_worker)
             self._profiler = DefaultProfiler(run)
-            self._hooks = self._child = None
+            self._hooks = self._child = self._resources = self._lines = None
             run.connect(self._link)
         elif not is_worker:
             self._reconfigure(run, settings)
@@ -137,6 +144,24 @@ class DefaultRun:
             self._hooks = Hooks(run, self._new_worker_reader(run))
             run.add_sensor(self._hooks)
         self._hooks.watch(takes_signals, watches_stalls)
+        self._measure(run)
+
+    def _measure(self, run: Run) -> None:
+        """Add or remove the sensors that measure real time, which the program's own clock may not show."""
+        is_real = isinstance(run.settings.clock, BuiltinFunctionType)
+        if self._lines is not None and not (is_real and run.settings.lines):
+            run.remove_sensor(self._lines)
+            self._lines = None
+        if self._resources is not None and not is_real:
+            run.remove_sensor(self._resources)
+            self._resources = None
+        if is_real and self._resources is None:
+            self._resources = ResourceSensor()
+            run.add_sensor(self._resources)
+        if self._resources is not None and run.settings.lines and self._lines is None:
+            with ignoring(RuntimeError):  # no thread can be started
+                self._lines = LineSensor(run.registry, self._resources.garbage)
+                run.add_sensor(self._lines)
 
     def _new_worker_reader(self, run: Run) -> workers.WorkerReader | None:
         if os.name != "posix":
@@ -180,9 +205,10 @@ class DefaultRun:
     def become_child(self) -> None:
         """In a forked child: leave the parent's hooks, and record for the parent from now on."""
         self._lock, self._has_read_workers = native.RLock(), False
-        hooks, child, self._hooks, self._child = self._hooks, self._child, None, None
-        if hooks is not None:
-            hooks.release_in_child()
+        child = self._child
+        self._hooks = self._child = self._resources = self._lines = None
+        if self._run is not None:
+            self._run.release_in_child()
         self.after_fork()
         if (run := self._run) is not None and run.is_active:
             # A program that forks by itself may be turning into a daemon, which carries on with its options.
@@ -295,7 +321,10 @@ class Hooks(Sensor):
             warn_of_failure("the totals failed", error)
 
     def _on_signal(self, name: str, final: bool) -> None:
-        self._run.give_totals(Ending(name, failed=final, final=final))
+        thread = self._run.registry.stacks.foreground
+        ident = thread.ident if thread and thread.is_alive else threading.main_thread().ident
+        line = frames.own_line(frames.stack_of(ident or 0))
+        self._run.give_totals(Ending(name, failed=final, final=final, line=line))
 
     def _may_hold(self) -> bool:
         return not (self._run.is_delivering or LOCK._is_owned())  # noqa: SLF001

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
-import sys
 import time
-import traceback
 from collections.abc import Callable
-from types import FrameType
 
 from .._data.figures import Place
 from .._errors import ignoring
@@ -16,6 +12,7 @@ from .._record.stacks import ThreadState
 from .._render import units
 from .._render.totals import place_text
 from .._run import Run
+from .._sensors import frames
 from .._threads import HiddenThread, native
 
 # A check does its work, and returns the seconds until it wants to be called again.
@@ -69,9 +66,6 @@ _TIMES_LONGEST_WAIT = 5
 _SHORTEST_IN_NEW_SECTION = 600.0
 _TIMES_USUAL_LENGTH = 2
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen", _PACKAGE)
-
 
 class Stalls:
     """Gives one notice when the foreground stops closing sections and steps, and one when it resumes."""
@@ -107,7 +101,7 @@ class Stalls:
             self._stalled = True
             top = thread.stack.top
             where = place_text(Place(top.path, now - top.start)) if top.path else "outside any section"
-            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_frame(thread))}")
+            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_stack(thread))}")
         else:
             self._wait = wait
 
@@ -119,7 +113,7 @@ class Stalls:
             begun = run.registry.progress.count > 0  # the first step may compile for as long as it likes
         else:
             begun = bool(top.path) and top.accumulator.calls() > 0
-        return begun and not _is_idle(_frame(thread))
+        return begun and not _is_idle(_stack(thread))
 
     def _threshold(self, thread: ThreadState) -> float:
         top = thread.stack.top
@@ -138,31 +132,25 @@ class Stalls:
         HiddenThread(lambda: self._run.notice(message)).join(1.0)
 
 
-def _frame(thread: ThreadState) -> FrameType | None:
-    return sys._current_frames().get(thread.ident) if thread.is_alive else None  # noqa: SLF001
+def _stack(thread: ThreadState) -> list[frames.Frame]:
+    return frames.stack_of(thread.ident) if thread.is_alive else []
 
 
-def _is_idle(frame: FrameType | None) -> bool:
+def _is_idle(stack: list[frames.Frame]) -> bool:
     """The loop's thread has ended, or waits at a prompt or for the next cell."""
-    if frame is None:
-        return True
-    names = {
-        (entry.f_globals.get("__name__"), entry.f_code.co_name) for entry, _ in traceback.walk_stack(frame)
-    }
+    names = {(frame.module.get("__name__"), frame.code.co_name) for frame in stack}
     modules = {str(module).partition(".")[0] for module, _ in names}
     running = {
         ("IPython.core.interactiveshell", "run_code"),
         ("code", "runcode"),
         ("_pyrepl.console", "runcode"),
     }
-    return bool(modules & {"pdb", "bdb"}) or (
-        bool(modules & {"ipykernel", "IPython", "_pyrepl", "code"}) and not names & running
-    )
+    at_prompt = bool(modules & {"ipykernel", "IPython", "_pyrepl", "code"}) and not names & running
+    return not stack or at_prompt or bool(modules & {"pdb", "bdb"})
 
 
-def _location(frame: FrameType | None) -> str:
+def _location(stack: list[frames.Frame]) -> str:
     """The current line; and, if that is in a library, the program's own line that called it."""
-    stack = [(entry.f_code.co_filename, line) for entry, line in traceback.walk_stack(frame)] if frame else []
-    own = [place for place in stack if not place[0].startswith(_LIBRARIES) and "-packages" not in place[0]]
-    places = [f"{file}:{line}" for file, line in dict.fromkeys(stack[:1] + own[:1])]
+    own = [frame for frame in stack if frames.is_own(frame.code)]
+    places = dict.fromkeys(f"{frame.code.co_filename}:{frame.line}" for frame in stack[-1:] + own[-1:])
     return ", at " + ", called from ".join(places) if places else ""

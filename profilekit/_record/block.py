@@ -186,6 +186,14 @@ class Block:
         return seconds
 
     @when_compiled()
+    def end_pass(self) -> None:
+        """Suspend a fetch that has found its loader exhausted."""
+        timer = self.link.registry.innermost() if self.link.registry else NO_TIMER
+        seconds = self.suspend()
+        if timer.key == self.key:
+            timer.accumulator.add("last_wait", seconds)
+
+    @when_compiled()
     def close_interrupted(self, error: BaseException, earlier: float = 0.0) -> None:
         """`Registry.close_interrupted`."""
         if registry := self.link.registry:

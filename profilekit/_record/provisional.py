@@ -7,7 +7,7 @@ moved to another path later, but a minimum or a percentile cannot.
 
 from __future__ import annotations
 
-from .._data.keys import EVAL, Key
+from .._data.keys import EVAL, Key, Path
 from .._threads import LOCK
 from .block import Block
 from .registry import Registry
@@ -17,7 +17,7 @@ from .timers import Timer
 class ProvisionalCall:
     """One stay in a section, whose call has not been counted yet."""
 
-    __slots__ = ("evaluation", "gap", "is_call", "pass_start_up", "seconds", "timer")
+    __slots__ = ("evaluation", "gap", "is_call", "pass_start_up", "seconds", "start", "timer")
 
     def __init__(self, timer: Timer, evaluation: Timer | None, gap: float) -> None:
         self.timer = timer
@@ -25,7 +25,7 @@ class ProvisionalCall:
         self.evaluation = evaluation
         # The untracked time just before it, which is Eval's if this is part of a validation.
         self.gap = gap
-        self.seconds = 0.0
+        self.start, self.seconds = timer.start, 0.0
         self.is_call = False
         # For the first item of a pass over a loader: the seconds that starting the pass took.
         self.pass_start_up: float | None = None
@@ -100,10 +100,12 @@ class ProvisionalBatch:
             if as_validation:
                 so_far = self._validation.get(timer.parent, 0.0)
                 self._validation[timer.parent] = so_far + call.gap + call.seconds
+                self._note_validation(call, timer.parent.parent.path)
             if call.is_call:
-                timer.accumulator.add_call(call.seconds)
+                seconds = call.seconds + (call.pass_start_up or 0.0)
+                timer.accumulator.add_call(seconds)
                 if call.pass_start_up is not None:
-                    timer.accumulator.add_pass(call.pass_start_up + call.seconds)
+                    timer.accumulator.add_pass(seconds)
 
     def end_validation(self, is_call: bool) -> None:
         """A validation is one call of Eval, however many batches it had."""
@@ -112,6 +114,11 @@ class ProvisionalBatch:
         if is_call:
             for timer, seconds in validation.items():
                 timer.accumulator.add_call(seconds)
+
+    def _note_validation(self, call: ProvisionalCall, around: Path) -> None:
+        start = call.start - self._origin
+        self._registry.found_to_be_validation.append((start - call.gap, start + call.seconds, around))
+        self._registry.eval_is_inferred = True
 
     def _move(self, call: ProvisionalCall) -> Timer:
         """Move its time into Eval, or out of it. Returns the timer that now has it."""

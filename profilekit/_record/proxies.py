@@ -131,19 +131,22 @@ class TrackedIterator(_Proxy):
 
     def __next__(self) -> Any:
         this = self._self_pass
-        block, is_closed = this.block, False
+        block, start_up, is_closed = this.block, this.start_up, False
         try:
             block.__enter__()
             try:
-                item = next(this.iterator) if this.start_up is None else this.first_item()
+                item = next(this.iterator) if start_up is None else this.first_item()
             except StopIteration:
-                block.suspend()
+                block.end_pass()
                 is_closed = this.exhausted = True
                 raise
             except BaseException as error:
                 block.close(error)
                 is_closed = True
                 raise
+            if start_up:  # the wait for the first item began with the pass
+                block.close(None, start_up)
+                return item
         except BaseException as error:
             if not is_closed:  # Ctrl-C came between the lines above
                 block.close_interrupted(error)
@@ -187,6 +190,7 @@ class _Pass:
         timer = registry.innermost() if registry else None
         if registry is None or timer is None or timer.key != self.block.key:
             return next(self.iterator)
+        registry.note_loader(self.source, for_validation=EVAL in timer.path)
         if EVAL in timer.path and hasattr(type(self.source), "__len__"):
             registry.evaluation = EvaluationPass(timer, self.source)
         item = next(self.iterator)

@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
-from .._data.figures import Ending, Place
-from .._data.keys import BUILT_IN, POOLED, Key
+from .._data.figures import Ending, Loader, Place
+from .._data.keys import BUILT_IN, POOLED, Key, Path
 from .._errors import reraise_if_from_handler
 from .._notices import warn_of_failure
 from .._threads import LOCK
@@ -60,6 +61,11 @@ class Registry:
         self.due_at = self.check_at = math.inf
         # The `EvaluationPass` that `iterate` is making inside Eval.
         self.evaluation: Any = None
+        # What is known of the loader that feeds the loop.
+        self.loader: Loader | None = None
+        # Elapsed times that an adapter has moved into Eval, each with the path around it, for the sampler.
+        self.found_to_be_validation: deque[tuple[float, float, Path]] = deque(maxlen=BATCH)
+        self.eval_is_inferred = False
         self._on_due = on_due
         self._observed_at_edges = False
         self._paths = NameLimit("sections")
@@ -149,7 +155,7 @@ class Registry:
         """The timer for this key inside `parent`, which is made if it is new."""
         with LOCK:
             if key not in parent.children:
-                timer = Timer(key, parent, stack.thread.accumulator(stack, (*parent.path, key)))
+                timer = Timer(key, parent, stack.thread.accumulator(stack, (*parent.path, key)), self.clock())
                 if key == self.step_key:
                     timer.step_times, self._has_step_section = self.progress.step_times, True
                 elif stack.is_foreground:
@@ -342,7 +348,14 @@ class Registry:
         around, since = self.foreground_top, max(since, self.untracked_since())
         self.open(self.claim_stack(), key)
         if (timer := self.foreground_top) is not around:
-            timer.start = min(timer.start, since)
+            timer.start, timer.made_at = min(timer.start, since), min(timer.made_at, since)
+
+    def note_loader(self, loader: object, for_validation: bool = False) -> None:
+        """Keep a torch DataLoader's settings, for the advice. A training loader's come first."""
+        is_torch = any(kind.__name__ == "DataLoader" for kind in type(loader).__mro__)
+        settings = vars(loader) if is_torch and not (for_validation and self.loader) else {}
+        if type(settings.get("num_workers")) is int:
+            self.loader = Loader(settings["num_workers"], bool(settings.get("persistent_workers")))
 
     def untracked_since(self) -> float:
         """When the foreground last opened or closed a section."""

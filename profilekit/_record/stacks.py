@@ -214,12 +214,15 @@ class Stacks:
                         add_into(totals, accumulator.counted().items())
             return totals
 
-    def foreground_seconds(self, wanted: Callable[[Path], bool]) -> float:
-        """The closed time of the foreground's paths that are wanted."""
+    def foreground_totals(self, now: float) -> dict[Path, float]:
+        """Each foreground path's time up to now. It is much cheaper than `read`, since nothing is folded."""
         with LOCK:
-            live = self.foreground.accumulators.copy() if self.foreground else {}
-            settled = sum(section.total for path, section in self._settled_foreground.items() if wanted(path))
-            return settled + sum(each.seconds() for path, each in live.items() if path and wanted(path))
+            totals = {path: section.total for path, section in self._settled_foreground.items()}
+            if (thread := self.foreground) is not None:
+                closed = thread.accumulators.copy().items()
+                add_into(totals, ((path, accumulator.seconds()) for path, accumulator in closed if path))
+                add_into(totals, ((path, max(0.0, now - start)) for path, start in _open_calls(thread.stack)))
+            return totals
 
     def restore(
         self,
@@ -244,6 +247,8 @@ class Stacks:
             thread.since, thread.stack.last_closed = thread.since + shift, thread.stack.last_closed + shift
         for stack in self.all():
             stack.clock = clock
+            for timer in stack.timers:
+                timer.made_at += shift
             for timer in stack.top.ancestry():
                 timer.start += shift
 

@@ -53,6 +53,7 @@ class Timer:
         "details",
         "exit_token",
         "key",
+        "made_at",
         "parent",
         "path",
         "samples",
@@ -65,13 +66,15 @@ class Timer:
         "watched",
     )
 
-    def __init__(self, key: Key, parent: Timer | None, accumulator: Any = None) -> None:
+    def __init__(self, key: Key, parent: Timer | None, accumulator: Any = None, made_at: float = 0.0) -> None:
         """With no parent it is the root of a stack, which is never opened or closed."""
         self.key = key
         self.token = sys.intern(key.token) if parent else None
         self.parent = parent or self
         self.path: Path = (*parent.path, key) if parent else ()
         self.children: dict[Key, Timer] = {}
+        # The clock's reading when this path was first opened.
+        self.made_at = made_at
 
         # Where closed calls go: an `Accumulator` with its list of samples, and the ends of steps.
         self.accumulator = accumulator

@@ -1,91 +1,209 @@
-"""A comparison of two runs as plain text."""
+"""A comparison of runs with the first of them, as text, Markdown or HTML."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import string
+from collections.abc import Iterator, Sequence
 
-from .._analysis.compare import Change, StepCost, StepCosts, changes
+from .._analysis.compare import Change, StepCost, StepCosts, common_unit, line_costs, overall_change
 from .._data.figures import Figures
 from .._data.keys import Path
 from .._data.maps import PathMap
-from .._data.tallies import Section
-from . import units
-from .report import settings_of
+from .._data.tallies import Section, ratio
+from . import html, units
+from .report import Part, markdown_document, settings_of
 from .tables import BACKGROUND_MARK, BACKGROUND_NOTE, Table, fitted, longest_first, tree_label
 from .text import printable, shorten
+from .totals import wrapped
+from .verdict import first_statement, line_label
 
-_SETTING_WIDTH = 22
+NAMES = string.ascii_uppercase
+_SETTINGS_WIDTH = 44
+_MAX_LINES = 5
+# A line's samples are too few to show a change of less than this share of a step.
+_LEAST_LINE_CHANGE = 0.05
+# From these factors on, a change is given as one.
+_FASTER, _SLOWER = 1.1, 1.5
+# A change of exactly the limit passes, whatever its last bits are.
+_SLACK = 1e-9
+# More runs than this do not fit side by side on a terminal.
+_RUNS_IN_80_COLUMNS = 6
 
-
-def run_line(name: str, path: str, run: Figures, encoding: str) -> str:
-    length = f"{units.count(run.step - run.start_step)} steps in {units.duration(run.elapsed)}"
-    ending = run.ending.reason if run.ending and run.final else "not ended"
-    return printable(f"{name}: {path} ({length}, {ending})", encoding)
-
-
-def comparison_lines(a: StepCosts, b: StepCosts, encoding: str) -> list[str]:
-    background = list(_section_rows(changes(a.background, b.background), BACKGROUND_MARK))
-    rows = [
-        *_section_rows(changes(a.foreground, b.foreground)),
-        _row("Untracked", Change(a.untracked, b.untracked)),
-        _row("Whole step", Change(a.whole, b.whole)),
-        *background,
-    ]
-    lines = fitted(Table(["Time per step", "A", "B", "Change", "", ""], rows), encoding)
-    if background:
-        lines.append(BACKGROUND_NOTE)
-    if a.warm_up or b.warm_up:
-        first, second = (units.duration(run.warm_up) for run in (a, b))
-        lines.append(f"Left out as warm-up, up to the first step's end: {first} of A, {second} of B.")
-    return lines
+Costs = Sequence[StepCost | None]
 
 
-def config_lines(a: Figures, b: Figures, encoding: str) -> list[str]:
-    """The settings that differ, if any."""
-    sides = settings_of(a), settings_of(b)
-    rows = [
-        [
-            name,
-            *(shorten(printable(side.get(name, units.UNKNOWN), encoding), _SETTING_WIDTH) for side in sides),
+class Comparison:
+    """`limit` is the fraction by which a run may be slower than the first."""
+
+    def __init__(self, paths: Sequence[str], runs: Sequence[Figures], limit: float | None) -> None:
+        self._paths, self._runs, self._limit = paths, runs, limit
+        self._names = list(NAMES[: len(runs)])
+        self._unit = common_unit(runs)
+        self._changes = [overall_change(runs[0], run, self._unit) for run in runs[1:]]
+
+    @property
+    def failed(self) -> bool:
+        return any(map(self._is_over_limit, self._changes))
+
+    def text(self, encoding: str) -> str:
+        columns = 80 + 11 * max(0, len(self._runs) - _RUNS_IN_80_COLUMNS)
+        lines = [printable(line, encoding) for line in self._run_lines()]
+        for index, part in enumerate(self._parts(_SETTINGS_WIDTH // len(self._runs))):
+            lines += [
+                *[""] * bool(index),
+                *fitted(part.table, encoding, columns),
+                *wrapped(part.notes, encoding),
+            ]
+        if findings := self._findings():
+            lines += ["", *wrapped(findings, encoding)]
+        return "\n".join([*lines, "", *wrapped(self._conclusions(), encoding)])
+
+    def markdown(self) -> str:
+        verdict = [*self._conclusions(), *self._findings()]
+        return markdown_document("profilekit: comparison", self._run_lines(), verdict, self._parts(200))
+
+    def html(self) -> str:
+        verdict = [*self._conclusions(), *self._findings()]
+        return html.document("profilekit: comparison", self._run_lines(), verdict, self._parts(200))
+
+    def _run_lines(self) -> list[str]:
+        lines = []
+        for name, path, run in zip(self._names, self._paths, self._runs, strict=True):
+            length = f"{units.count(run.step - run.start_step)} steps in {units.duration(run.elapsed)}"
+            lines.append(
+                f"{name}: {path} ({length}, {run.ending.reason if run.ending and run.final else 'not ended'})"
+            )
+        return lines
+
+    def _parts(self, setting_width: int) -> list[Part]:
+        every = [self._steps(), self._rates(), self._lines(), self._config(setting_width)]
+        return [part for part in every if part.table.rows]
+
+    def _headers(self, title: str) -> list[str]:
+        """Only two runs have room for their difference."""
+        return [title, *self._names, *(["Change", "", ""] if len(self._runs) == 2 else ())]
+
+    def _steps(self) -> Part:
+        costs = list(map(StepCosts.of, self._runs))
+        background = list(_section_rows([each.background for each in costs], BACKGROUND_MARK))
+        rows = [
+            *_section_rows([each.foreground for each in costs]),
+            _row("Untracked", [each.untracked for each in costs]),
+            _row("Whole step", [each.whole for each in costs]),
+            *background,
         ]
-        for name in {**sides[0], **sides[1]}
-        if sides[0].get(name) != sides[1].get(name)
-    ]
-    return ["", *fitted(Table(["Config", "A", "B"], rows), encoding)] if rows else []
+        notes = [BACKGROUND_NOTE] if background else []
+        once = [max(0.0, round(run.elapsed - run.loop.seconds, 6)) for run in self._runs]
+        if any(once):
+            amounts = (
+                f"{units.duration(seconds)} of {name}"
+                for name, seconds in zip(self._names, once, strict=True)
+            )
+            notes.append(f"Paid once, and left out: {', '.join(amounts)}.")
+        return Part("Time per step", Table(self._headers("Time per step"), rows), tuple(notes))
+
+    def _rates(self) -> Part:
+        rows = []
+        for unit in dict.fromkeys(name for run in self._runs for name in run.units):
+            rates = [run.rates.get(unit) for run in self._runs]
+            change = ratio(rates[1], rates[0]) if rates[0] and rates[1] else None
+            rows.append(
+                [f"{unit}/s", *map(units.compact, rates), "" if change is None else _percent(change - 1)]
+            )
+        width = len(self._runs) + (2 if len(self._runs) == 2 else 1)
+        return Part("Rates", Table(self._headers("Rate")[:width], [row[:width] for row in rows]))
+
+    def _lines(self) -> Part:
+        sampled = all(run.lines for run in self._runs)
+        least = _LEAST_LINE_CHANGE * max(run.step_time or 0.0 for run in self._runs)
+        changed = [
+            (line, costs)
+            for line, costs in line_costs(self._runs).items()
+            if sampled and _spread(costs) >= least
+        ]
+        changed.sort(key=lambda each: -_spread(each[1]))
+        rows = [_row(line_label(line), costs) for line, costs in changed[:_MAX_LINES]]
+        return Part("Lines", Table(self._headers("Line, per step"), rows))
+
+    def _config(self, width: int) -> Part:
+        """The settings that differ."""
+        sides = list(map(settings_of, self._runs))
+        rows = [
+            [name, *(shorten(printable(side.get(name, units.UNKNOWN)), width) for side in sides)]
+            for name in dict.fromkeys(name for side in sides for name in side)
+            if len({side.get(name) for side in sides}) > 1
+        ]
+        return Part("Config", Table(["Config", *self._names], rows))
+
+    def _findings(self) -> list[str]:
+        """Each run's first finding."""
+        statements = zip(self._names, map(first_statement, self._runs), strict=True)
+        return [f"In {name}: {statement}" for name, statement in statements if statement]
+
+    def _is_over_limit(self, change: Change) -> bool:
+        if self._limit is None or change.before is None or change.after is None:
+            return False
+        return change.after.seconds > change.before.seconds * (1 + self._limit + _SLACK)
+
+    def _conclusions(self) -> list[str]:
+        return [
+            self._conclusion(name, change)
+            for name, change in zip(self._names[1:], self._changes, strict=True)
+        ]
+
+    def _conclusion(self, name: str, change: Change) -> str:
+        fraction = change.fraction
+        measure = f"time for as many {self._unit}" if self._unit else "time per step"
+        basis = f"in {self._unit} per second" if self._unit else "per step"
+        if fraction is None:
+            text = f"A took no {measure}, so there is no percentage"
+        elif round(fraction, 3) == 0:
+            text = f"{name} takes the same {measure} as A"
+        elif -1 < fraction <= 1 / _FASTER - 1:
+            text = f"{name} is {units.factor(1 / (1 + fraction))} faster than A, {basis}"
+        elif fraction >= _SLOWER - 1:
+            text = f"{name} is {units.factor(1 + fraction)} slower than A, {basis}"
+        else:
+            text = f"{name} takes {abs(fraction):.1%} {'more' if fraction > 0 else 'less'} {measure}"
+        if fraction and round(fraction, 3) and change.is_noise:
+            text += " (within noise)"
+        if self._limit is not None:
+            text += (
+                f": {'over' if self._is_over_limit(change) else 'within'} the limit of {self._limit * 100:g}%"
+            )
+        return f"{text}."
 
 
-def conclusion(whole: Change, limit: float | None, failed: bool) -> str:
-    if whole.fraction is None:
-        text = "A took no time per step, so there is no percentage"
-    elif round(whole.fraction, 3) == 0:
-        text = "B takes the same time per step as A"
-    else:
-        text = f"B takes {abs(whole.fraction):.1%} {'more' if whole.seconds > 0 else 'less'} time per step"
-        text += " (within noise)" if whole.is_noise else ""
-    if limit is not None:
-        text += f": {'over' if failed else 'within'} the limit of {limit * 100:g}%"
-    return f"{text}."
+def _spread(costs: Costs) -> float:
+    seconds = [cost.seconds if cost else 0.0 for cost in costs]
+    return max(seconds) - min(seconds)
 
 
-def _section_rows(by_path: dict[Path, Change], mark: str = "") -> Iterator[list[str]]:
+def _section_rows(runs: Sequence[dict[Path, StepCost]], mark: str = "") -> Iterator[list[str]]:
     """The largest change first, at each level."""
-    sizes = PathMap((path, Section(total=abs(change.seconds))) for path, change in by_path.items())
-    for path, _ in longest_first(sizes):
-        yield _row(tree_label(path) + mark, by_path[path])
+    costs = {path: [run.get(path) for run in runs] for each in runs for path in each}
+    for path, _ in longest_first(
+        PathMap((path, Section(total=_spread(each))) for path, each in costs.items())
+    ):
+        yield _row(tree_label(path) + mark, costs[path])
 
 
-def _row(label: str, change: Change) -> list[str]:
-    remark = "new" if not change.before else "gone" if not change.after else "noise" * change.is_noise
+def _row(label: str, costs: Costs) -> list[str]:
     # Sums of the same times in another order differ in their last bits.
+    cells = [label, *(units.duration(cost and round(cost.seconds, 10)) for cost in costs)]
+    if len(costs) > 2:
+        return cells
+    change = Change(*costs)
+    remark = "new" if not change.before else "gone" if not change.after else "noise" * change.is_noise
     seconds = round(change.seconds, 10)
     difference = ("+" if seconds > 0 else "-" if seconds < 0 else "") + units.duration(abs(seconds))
-    percent = "" if change.fraction is None or not seconds else _percent(change.fraction)
-    return [label, _time(change.before), _time(change.after), difference, percent, remark]
+    return [
+        *cells,
+        difference,
+        "" if change.fraction is None or not seconds else _percent(change.fraction),
+        remark,
+    ]
 
 
 def _percent(fraction: float) -> str:
     return f"{fraction:+.1%}" if fraction < 10 else f"{units.compact(fraction + 1)}x"
-
-
-def _time(cost: StepCost | None) -> str:
-    return units.duration(cost and round(cost.seconds, 10))

@@ -40,21 +40,34 @@ _NO_PLOTS = "The plots need matplotlib: run pip install matplotlib, then make th
 
 def page_html(figures: Figures, plots: Iterable[tuple[str, str]] | None) -> str:
     """`plots` are titles and SVG elements, or None where there is nothing to draw them with."""
-    body = [f"<h1>{_escaped(title(figures))}</h1>"]
     started = [] if figures.started_at is None else [f"Started {moment(figures.started_at)}."]
-    body += [_paragraphs([*started, *status_lines(figures)], "note"), _key_figures(figures)]
-    if verdict := verdict_lines(figures):
-        body.append(f'<section class="verdict"><h2>Verdict</h2>{_paragraphs(verdict)}</section>')
     if plots is None:
-        body.append(f"<section>{_paragraphs([_NO_PLOTS], 'note')}</section>")
-    body += [f"<section><h2>{_escaped(name)}</h2>{svg}</section>" for name, svg in plots or ()]
-    body += [f"<section><h2>{part.title}</h2>{_table(part)}</section>" for part in parts(figures)]
+        pictures = [f"<section>{_paragraphs([_NO_PLOTS], 'note')}</section>"]
+    else:
+        pictures = [f"<section><h2>{_escaped(name)}</h2>{svg}</section>" for name, svg in plots]
+    notes, verdict = [*started, *status_lines(figures)], verdict_lines(figures)
+    return document(title(figures), notes, verdict, parts(figures), _key_figures(figures), pictures)
+
+
+def document(
+    heading: str,
+    notes: list[str],
+    verdict: list[str],
+    tables: list[Part],
+    cards: str = "",
+    pictures: Iterable[str] = (),
+) -> str:
+    """A whole page. `cards` and `pictures` are HTML; all else is text."""
+    body = [f"<h1>{_escaped(heading)}</h1>", _paragraphs(notes, "note"), cards]
+    if verdict:
+        body.append(f'<section class="verdict"><h2>Verdict</h2>{_paragraphs(verdict)}</section>')
+    body += [*pictures, *(f"<section><h2>{part.title}</h2>{_table(part)}</section>" for part in tables)]
     return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-            f"<title>{_escaped(title(figures))}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<main>",
+            f"<title>{_escaped(heading)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<main>",
             *body,
             "</main>\n</body>\n</html>",
         ]
@@ -63,7 +76,7 @@ def page_html(figures: Figures, plots: Iterable[tuple[str, str]] | None) -> str:
 
 def notebook_html(figures: Figures) -> str:
     """It takes the notebook's own theme. The classes stop MathJax from reading `$` in a label."""
-    tables = "\n".join(_table(part) for part in parts(figures) if part.title != "Config")
+    tables = "\n".join(_table(part) for part in parts(figures) if part.title not in ("Config", "Lines"))
     # Jupyter aligns every cell to the right, which would hide the nesting.
     tables = tables.replace("<tr><td>", '<tr><td style="text-align: left;">')
     tables = tables.replace("<tr><th>", '<tr><th style="text-align: left;">')
@@ -76,7 +89,7 @@ def _key_figures(figures: Figures) -> str:
     shown = [
         ("Steps", units.steps(figures.step, figures.total_steps)),
         ("Wall clock", units.duration(figures.elapsed)),
-        ("Wall clock per step", units.duration(figures.step_time)),
+        ("Time per step", units.duration(figures.step_time)),
         *((f"{unit}/s", units.compact(rate)) for unit, rate in list(figures.rates.items())[:2]),
     ]
     for name, size in (

@@ -14,16 +14,8 @@ from .._data.tallies import ratio
 from . import units
 from .progress import progress_line
 from .selection import Selection
-from .tables import (
-    BACKGROUND_MARK,
-    Table,
-    fitted,
-    longest_first,
-    path_label,
-    rate_table,
-    section_table,
-    value_table,
-)
+from .tables import BACKGROUND_MARK, Table, fitted, longest_first, rate_table, section_table, value_table
+from .text import path_label
 
 
 class Measure(NamedTuple):
@@ -107,6 +99,6 @@ def _sections(figures: Figures, shown: Selection) -> Table:
         shown.has_label("Untracked"),
         *(path in paths for path, _ in longest_first(figures.background)),
     ]
-    table = section_table(figures)
+    table = section_table(figures, divide_untracked=False)
     rows = [row for row, keep in zip(table.rows, wanted, strict=True) if keep]
     return Table(table.headers, rows, optional=("p50", "Max", "p99", "Calls", "Total"))

@@ -13,12 +13,11 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .._analysis.trend import ordered_points, pace
 from .._data.figures import Figures, Point
+from .._data.loop import steps_in_order
 from .._data.tallies import ratio
 from . import units
-from .tables import path_label
-from .text import printable, shorten
+from .text import path_label, printable, shorten
 
 _BLUE, _ORANGE, _GREY, _INK = "#2f6fde", "#e8a13a", "#9aa4b1", "#3c4654"
 _STYLE = {
@@ -46,7 +45,7 @@ def plots(figures: Figures) -> list[tuple[str, str]]:
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         drawn = [("Where the wall clock went", _wall_clock(figures))] if figures.elapsed else []
-        points = _thinned(ordered_points(figures))
+        points = _thinned([Point(figures.setup, figures.start_step), *steps_in_order(figures, figures.setup)])
         if len(points) > 2:
             drawn.append(("Time per step", _step_times(points)))
             counted = list(points[-1].units)[:_MAX_RATES]
@@ -66,7 +65,9 @@ def _wall_clock(figures: Figures) -> Any:
     if len(bars) > _MAX_BARS:
         rest = bars[_MAX_BARS - 1 :]
         bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(bar[1] for bar in rest), _BLUE)]
-    labels, seconds, colours = zip(*bars, ("Untracked", figures.untracked, _GREY), strict=True)
+    setup = figures.loop.setup[()] if figures.loop.setup[()] > figures.elapsed / 100 else 0.0
+    bars += [("Untracked", figures.untracked - setup, _GREY), *([("Set-up", setup, _GREY)] if setup else ())]
+    labels, seconds, colours = zip(*bars, strict=True)
 
     axes = _axes(0.15 + 0.3 * len(labels))
     drawn = axes.barh(range(len(labels)), seconds, color=colours, height=0.68)
@@ -90,9 +91,11 @@ def _thinned(points: list[Point]) -> list[Point]:
 
 
 def _step_times(points: Sequence[Point]) -> Any:
-    working = [pace(earlier, later) for earlier, later in pairwise(points)]
+    working = [
+        max(0.0, b.elapsed - b.paused - a.elapsed + a.paused) / (b.step - a.step) for a, b in pairwise(points)
+    ]
     whole = [(b.elapsed - a.elapsed) / (b.step - a.step) for a, b in pairwise(points)]
-    axes = _course_axes(points, working, units.duration, label="Training")
+    axes = _step_axes(points, working, units.duration, label="Training")
     if points[-1].paused:
         edges = [point.step for point in points]
         label = "Validation and checkpoints"
@@ -112,12 +115,12 @@ def _rate(points: Sequence[Point], unit: str) -> Any:
         ratio(b.units.get(unit, 0.0) - a.units.get(unit, 0.0), b.elapsed - a.elapsed) or 0.0
         for a, b in pairwise(points)
     ]
-    axes = _course_axes(points, rates, units.compact)
+    axes = _step_axes(points, rates, units.compact)
     axes.set_ylim(0, 1.1 * max(rates) or 1)
     return axes
 
 
-def _course_axes(
+def _step_axes(
     points: Sequence[Point], heights: list[float], text: Callable[[float], str], label: str = ""
 ) -> Any:
     axes = _axes(2.3)

@@ -23,7 +23,7 @@ def epoch(figures: Figures) -> str:
 
 
 def pace(figures: Figures) -> str:
-    """Wall time per step since the last report, or over the run if no step has ended since."""
+    """Wall time per step since the last report, or over the loop if no step has ended since."""
     return f"{units.duration(figures.interval.step_time or figures.step_time)}/step"
 
 
@@ -81,7 +81,7 @@ def progress_line(
         "done": percent(figures.step, total) if total else None,
         "elapsed": None if total else f"Elapsed {units.duration(figures.elapsed)}",
         "epoch": f"Epoch {epoch(figures)}" if figures.epoch else None,
-        "pace": None if figures.step_time is None else pace(figures),
+        "pace": None if figures.step <= figures.start_step else pace(figures),
         "details": _SEPARATOR.join(details),
         "eta": f"ETA {eta(figures, encoding)}",
         "finish": finish and f"Ends {finish}",

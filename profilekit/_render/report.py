@@ -18,18 +18,19 @@ from .progress import progress_line
 from .tables import (
     BACKGROUND_NOTE,
     Table,
+    line_table,
     longest_first,
-    path_label,
     rank_lines,
     rank_table,
     rate_table,
     section_table,
     value_table,
 )
-from .text import printable
-from .totals import config_entries, headline
+from .text import path_label, printable
+from .totals import config_entries, ending_lines, headline
 from .verdict import verdict_lines
 
+_LINES_NOTE = "Each section's time is exact. Samples of the stack divide it among its lines."
 _ONE_LINE = 10**6
 # As far as gmtime goes on Windows.
 _YEAR_3000 = 32_503_680_000
@@ -48,7 +49,7 @@ def title(figures: Figures) -> str:
 def status_lines(figures: Figures) -> list[str]:
     """For a run with no ending: only the age of its figures tells one that goes on from one killed."""
     if figures.final:
-        return []
+        return [f"It was {line.strip()}." for line in ending_lines(figures)]
     return [progress_line(figures), f"As of {moment(figures.taken_at)}; the run had not ended."]
 
 
@@ -63,6 +64,7 @@ def parts(figures: Figures) -> list[Part]:
     whose = f" of rank {figures.rank}" if figures.world_size > 1 or figures.ranks else ""
     every = [
         Part(f"Sections{whose}", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
+        Part("Lines", line_table(figures), (_LINES_NOTE,)),
         Part("Ranks", rank_table(figures), tuple(rank_lines(figures))),
         Part("Values", value_table(figures)),
         Part("Rates", rate_table(figures)),
@@ -101,10 +103,14 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=[^\s\d])|(?<=www)\.")
 
 
 def markdown_report(figures: Figures) -> str:
-    blocks = [f"## {_escaped(title(figures))}", *map(_escaped, status_lines(figures))]
-    if verdict := verdict_lines(figures):
+    return markdown_document(title(figures), status_lines(figures), verdict_lines(figures), parts(figures))
+
+
+def markdown_document(heading: str, notes: list[str], verdict: list[str], tables: list[Part]) -> str:
+    blocks = [f"## {_escaped(heading)}", *map(_escaped, notes)]
+    if verdict:
         blocks.append("\n".join(f"> {_escaped(line)}" for line in verdict))
-    for part in parts(figures):
+    for part in tables:
         table = marked_up(part.table, "pipe", "&emsp;", _escaped)
         blocks += [f"### {part.title}", table, *map(_escaped, part.notes)]
     return "\n\n".join(blocks)
@@ -137,7 +143,11 @@ def _rows(figures: Figures) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield (
         "run",
         "Steps",
-        {"count": figures.step - figures.start_step, "total": elapsed, "mean": figures.step_time},
+        {
+            "count": figures.step - figures.start_step,
+            "total": elapsed,
+            "mean": ratio(elapsed, figures.step - figures.start_step),
+        },
     )
     for kind, sections in (("section", figures.foreground), ("background", figures.background)):
         for path, section in longest_first(sections):

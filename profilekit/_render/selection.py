@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from .._data.keys import KeyLike, Path, to_key
-from .tables import path_label
+from .text import path_label
 
 Show = KeyLike | Iterable[KeyLike]
 

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from .._data.figures import Figures, Spread
+from .._analysis.findings import can_be_judged
+from .._data.figures import Figures, Line, Spread
 from .._data.keys import Path
+from .._data.loop import UNTRACKED
 from .._data.maps import PathMap
 from .._data.tallies import Section, ratio
 from . import units
-from .text import printable, shorten, width
+from .text import path_label, printable, shorten, width
+from .verdict import line_label
 
 PAGE_WIDTH = 80
 _GAP = 2
@@ -61,6 +64,11 @@ def _label(text: str, columns: int) -> str:
     return " " * indent + shorten(name, columns - indent)
 
 
+_MAX_UNTRACKED_LINES = 3
+_MAX_LINES_OF_SECTION = 5
+_LEAST_LINE_SHARE = 0.05
+_LEAST_SETUP_SHARE, _LEAST_SETUP_SECONDS = 0.01, 0.05
+
 BACKGROUND_MARK = " *"
 BACKGROUND_NOTE = "* background (other threads, tasks and workers): left out of the sum"
 
@@ -77,16 +85,12 @@ def longest_first(sections: PathMap[Section]) -> Iterator[tuple[Path, Section]]:
         waiting.extend(reversed(children.get(path, [])))
 
 
-def path_label(path: Path) -> str:
-    return " > ".join(key.label for key in path)
-
-
 def tree_label(path: Path) -> str:
     return "  " * (len(path) - 1) + path[-1].label
 
 
-def section_table(figures: Figures) -> Table:
-    """Foreground sections, Untracked, then background sections."""
+def section_table(figures: Figures, divide_untracked: bool = True) -> Table:
+    """Foreground sections, Untracked with what it holds, then background sections."""
     headers = ["Section", "Calls", "Total", "Share", "Mean", "p50", "p99", "Max"]
     sections = figures.sections.values()
     on_device = any(section.device_total is not None for section in sections)
@@ -108,17 +112,56 @@ def section_table(figures: Figures) -> Table:
         headers.insert(3, "Device")
     if with_errors:
         headers.append("Errors")
-    untracked = {
-        "Section": "Untracked",
-        "Total": units.duration(figures.untracked),
-        "Share": units.share(ratio(figures.untracked, figures.elapsed)),
-    }
-    rows.append([untracked.get(header, "") for header in headers])
+    for label, seconds in [
+        ("Untracked", figures.untracked),
+        *(_inside_untracked(figures) if divide_untracked else ()),
+    ]:
+        cells = {
+            "Section": label,
+            "Total": units.duration(seconds),
+            "Share": units.share(ratio(seconds, figures.elapsed)),
+        }
+        rows.append([cells.get(header, "") for header in headers])
     rows += [
         row(tree_label(path) + BACKGROUND_MARK, section, "")
         for path, section in longest_first(figures.background)
     ]
     return Table(headers, rows, optional=("p50", "Max") if on_device or with_errors else ("p50",))
+
+
+def _inside_untracked(figures: Figures) -> list[tuple[str, float]]:
+    """Its largest lines, and the set-up. Someone who times one function is spared them."""
+    if figures.step <= figures.start_step and len(figures.foreground) == 1 and not can_be_judged(figures):
+        return []
+    lines = [line for line in figures.lines if not line.path][:_MAX_UNTRACKED_LINES]
+    loop = figures.loop
+    rows = [
+        *(
+            (f"{line_label(line, with_library=False).replace('(', '').removesuffix(')')}", line.seconds)
+            for line in lines
+        ),
+        ("Garbage collection", sum(line.gc_seconds for line in figures.lines if not line.path)),
+    ]
+    notable = [row for row in rows if row[1] >= _LEAST_LINE_SHARE * loop.seconds and row[1]]
+    if loop.setup[UNTRACKED] >= max(_LEAST_SETUP_SECONDS, _LEAST_SETUP_SHARE * figures.elapsed):
+        notable.append(("Set-up", loop.setup[UNTRACKED]))
+    return [(f"  {label}", seconds) for label, seconds in notable]
+
+
+def line_table(figures: Figures) -> Table:
+    """The largest lines of each section, and of Untracked."""
+    by_path: dict[Path, list[Line]] = {}
+    for line in figures.lines:
+        by_path.setdefault(line.path, []).append(line)
+    rows = []
+    for path in sorted(by_path, key=lambda path: -figures.loop.own.get(path, 0.0)):
+        entries = [(path_label(path) or "Untracked", figures.loop.own.get(path, 0.0))]
+        entries += [(f"  {line_label(line)}", line.seconds) for line in by_path[path][:_MAX_LINES_OF_SECTION]]
+        rows += [
+            [label, units.duration(seconds), units.share(ratio(seconds, figures.loop.seconds))]
+            for label, seconds in entries
+        ]
+    return Table(["Section and line", "Own time", "Share of the loop"], rows)
 
 
 def value_table(figures: Figures) -> Table:
@@ -139,20 +182,21 @@ def value_table(figures: Figures) -> Table:
 
 
 def rate_table(figures: Figures) -> Table:
-    """Each unit over the wall clock, then over each section in which it was counted."""
+    """Each unit per second of the loop, then over each section in which it was counted."""
 
-    def row(label: str, amount: float, seconds: float) -> list[str]:
-        rate = ratio(amount, seconds)
+    def row(label: str, amount: float, rate: float | None) -> list[str]:
         total = units.count(int(amount)) if float(amount).is_integer() else units.number(amount)
         return [label, total, units.UNKNOWN if rate is None else f"{units.compact(rate)}/s"]
 
     inside: dict[str, list[list[str]]] = {}
     for path, section in figures.sections.items():
         for name, amount in section.units.items():
-            inside.setdefault(name, []).append(row(f"  in {path_label(path)}", amount, section.total))
+            inside.setdefault(name, []).append(
+                row(f"  in {path_label(path)}", amount, ratio(amount, section.total))
+            )
     rows = []
     for name, amount in figures.units.items():
-        rows += [row(name, amount, figures.elapsed), *inside.get(name, [])]
+        rows += [row(name, amount, figures.rates[name]), *inside.get(name, [])]
     return Table(["Work", "Total", "Rate"], rows)
 
 

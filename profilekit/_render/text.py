@@ -6,6 +6,8 @@ import unicodedata
 
 from wcwidth import wcswidth
 
+from .._data.keys import Path
+
 # Controls, surrogates, and line and paragraph separators; then the marks that reorder a line.
 _UNSAFE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 _BIDI_OVERRIDES = {chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
@@ -39,3 +41,7 @@ def shorten(text: str, columns: int) -> str:
         head = (keep - 1) // 2
         shortened = f"{text[:head]}..{text[len(text) - (keep - 1 - head) :]}"
     return shortened
+
+
+def path_label(path: Path) -> str:
+    return " > ".join(key.label for key in path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from wcwidth import wrap
@@ -13,19 +13,19 @@ from .tables import (
     BACKGROUND_NOTE,
     PAGE_WIDTH,
     fitted,
-    path_label,
     rank_lines,
     rank_table,
     rate_table,
     section_table,
     value_table,
 )
-from .text import printable, shorten, width
-from .verdict import verdict_lines
+from .text import path_label, printable, shorten, width
+from .verdict import line_label, verdict_lines
 
 
 def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
-    lines = [*headline(figures, encoding), *fitted(section_table(figures), encoding)]
+    lines = [*headline(figures, encoding), *wrapped(ending_lines(figures), encoding)]
+    lines += fitted(section_table(figures), encoding)
     if figures.background:
         lines.append(BACKGROUND_NOTE)
     for table in (value_table(figures), rate_table(figures)):
@@ -34,16 +34,22 @@ def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
     if memory := memory_line(figures):
         lines += ["", memory]
     if figures.ranks is not None:
-        lines += ["", *fitted(rank_table(figures), encoding), *_wrapped(rank_lines(figures), encoding)]
+        lines += ["", *fitted(rank_table(figures), encoding), *wrapped(rank_lines(figures), encoding)]
     if verdict := verdict_lines(figures):
-        lines += ["", *_wrapped(verdict, encoding)]
+        lines += ["", *wrapped(verdict, encoding)]
     return "\n".join(lines)
 
 
-def _wrapped(lines: list[str], encoding: str) -> list[str]:
+def wrapped(lines: Iterable[str], encoding: str) -> list[str]:
     return [
         part for line in lines for part in wrap(printable(line, encoding), PAGE_WIDTH, subsequent_indent="  ")
     ]
+
+
+def ending_lines(figures: Figures) -> list[str]:
+    """The line that a signal found the program at."""
+    line = figures.ending.line if figures.ending else None
+    return [f"{' ' * len('profilekit:')} at {line_label(line)}"] if line else []
 
 
 def memory_line(figures: Figures) -> str:

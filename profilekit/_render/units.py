@@ -72,3 +72,8 @@ def steps(step: int, total: int | None) -> str:
     if total is None:
         return count(step)
     return f"{count(step) if total < 10**7 else compact(step)}/{count(total)}"
+
+
+def factor(times: float) -> str:
+    """`2.0x` or `12x`."""
+    return f"{times:.{1 if times < 9.95 else 0}f}x"

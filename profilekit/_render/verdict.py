@@ -1,81 +1,157 @@
-"""The verdict in plain words."""
+"""The findings in plain words."""
 
 from __future__ import annotations
 
-from .._analysis.findings import Cause, Finding, findings
-from .._data.figures import Figures
-from . import units
+import os
+from dataclasses import replace
+from typing import NamedTuple
 
-# What it is, the run without it, and what to try.
-_WORDS = {
-    Cause.DATA: (
-        "Data load is {share} of the run",
-        "with no waiting it would be",
-        "Try more loader workers, cheaper preprocessing or faster storage.",
-    ),
-    Cause.EPOCH_START: (
-        "Waiting at epoch starts is {share} of the run",
-        "with none it would be",
-        "Try persistent_workers=True, or less work in starting the loader.",
-    ),
-    Cause.CHECKPOINT: (
-        "Checkpoints are {share} of the run",
-        "without them it would be",
-        "Try saving less often, in the background, or to a faster disk.",
-    ),
-    Cause.VALIDATION: (
-        "Validation is {share} of the run",
-        "without it the run would be",
-        "Try validating less often, or on fewer batches.",
-    ),
-    Cause.VALIDATION_DATA: (
-        "Validation is {share} of the run",
-        "without it the run would be",
-        "Most of that is waiting for its data: try more workers for its loader.",
-    ),
-    Cause.DECLARED_PAUSE: (
-        "{label} is {share} of the run",
-        "without it the run would be",
-        "Try doing it less often, or in the background.",
-    ),
-    Cause.WARM_UP: (
-        "Warm-up is {share} of the run",
-        "without it the run would be",
-        "It is paid once: try caching set-up and compilation, or time a longer run.",
-    ),
-    Cause.SLOWDOWN: (
-        "Steps slowed from {early} to {late}",
-        "at the early pace it would be",
-        "Look for something that grows each step, a memory leak, or throttling.",
-    ),
-    Cause.UNTRACKED: (
-        "{share} of the run is untracked",
-        "without it the run would be",
-        "Put more of the loop in track() to see what it is, such as logging or .item().",
-    ),
-}
-# Past this, the factor says more about rounding than about the run.
-_NEARLY_ALL = 0.99
+from .._analysis.findings import ONE_OFF_CAUSES, Finding, find_causes, is_eval_a_guess
+from .._data.figures import Figures, Line
+from . import units
+from .text import path_label, printable, shorten, width
+
+_COLUMNS = 80
+_LONGEST_NAME = 28
+# What is paid once is mentioned from this share of the run.
+_NOTABLE = 0.05
+
+
+def worded_findings(figures: Figures) -> tuple[Finding, ...]:
+    """Each finding with its text: what it is, the gain, and what to try."""
+    found = find_causes(figures)
+    words = (_words(finding, figures, found) for finding in found)
+    return tuple(
+        replace(each, text=" ".join(said + advice)) for each, (said, advice) in zip(found, words, strict=True)
+    )
 
 
 def verdict_lines(figures: Figures) -> list[str]:
-    """The largest cause, what to try for it, and the next largest. Empty if nothing stands out."""
-    found = findings(figures)
-    if not found:
+    """The first finding with its advice, the second, and what was paid once. Empty if there is none."""
+    found = find_causes(figures)
+    words = [_words(finding, figures, found) for finding in found if finding.cause not in ONE_OFF_CAUSES]
+    if not words:
         return []
-    return [_statement(found[0]), _WORDS[found[0].cause][2], *map(_statement, found[1:2])]
+    lines = [*words[0].statement, *words[0].advice, *(words[1].statement if words[1:] else ())]
+    once = {
+        "of set-up": figures.setup,
+        "of warm-up": figures.loop.warm_up,
+        "after the loop": sum(figures.loop.after.values()),
+    }
+    notable = [
+        f"{units.duration(time)} {name}" for name, time in once.items() if time >= _NOTABLE * figures.elapsed
+    ]
+    return [*lines, f"Paid once: {', '.join(notable)}."] if notable else lines
 
 
-def _statement(finding: Finding) -> str:
-    what, without, _ = _WORDS[finding.cause]
-    early, late, _ = finding.slowdown or (None, None, None)
-    what = what.format(
-        label=finding.label,
-        share=f"{finding.share:.0%}",
-        early=units.duration(early),
-        late=units.duration(late),
+def first_statement(figures: Figures) -> str:
+    """The first finding without its advice; empty if there is none."""
+    found = find_causes(figures)
+    return " ".join(_words(found[0], figures, found).statement) if found else ""
+
+
+def line_label(line: Line, with_library: bool = True) -> str:
+    """Such as `rollout.py:88 (collect, in Env.step)`. It never holds source text, which may hold a secret."""
+    names = [
+        "" if line.function == "<module>" else _short(line.function),
+        f"in {_short(line.library)}" if line.library and with_library else "",
+    ]
+    inside = ", ".join(filter(None, names))
+    return f"{_short(os.path.basename(line.file))}:{line.number}" + (f" ({inside})" if inside else "")
+
+
+def _short(name: str) -> str:
+    return shorten(printable(name), _LONGEST_NAME)
+
+
+class _Words(NamedTuple):
+    """Lines of text."""
+
+    statement: list[str]
+    advice: list[str]
+
+
+def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
+    share, details, line = f"{finding.share:.0%} of the loop", finding.details, finding.line
+    section = _short(path_label(finding.path))
+    where = [f"Most of it is at {line_label(line)}."] if line else []
+
+    def say(what: str, *advice: str, without: str = "without it the loop would be") -> _Words:
+        if finding.speedup is None:
+            return _Words([f"{what}."], list(advice))
+        if details.get("garbage", 0.0) > _NOTABLE * figures.loop.seconds:
+            without = "without that and the garbage that it makes, the loop would be"
+        gain = f"{without} {units.factor(finding.speedup)} faster."
+        fits = width(f"{what}; {gain}") <= _COLUMNS
+        return _Words([f"{what}; {gain}"] if fits else [f"{what}.", gain.capitalize()], list(advice))
+
+    match finding.cause:
+        case "data":
+            stays = details["stays"] > _NOTABLE * finding.seconds
+            without = "with cheap items it would be" if stays else "with no waiting it would be"
+            advice = _data_advice(figures, restarts=any(other.cause == "loader_start" for other in found))
+            return say(f"Data load is {share}", *where, advice, without=without)
+        case "loader_start" if details["each_batch"]:
+            at = f" at {line_label(line, with_library=False)}" if line else ""
+            advice = f"It starts again for each batch{at}. Keep one iterator."
+            return say(f"Restarting the loader is {share}", advice, without="with none it would be")
+        case "loader_start":
+            loader = figures.loader
+            can_persist = loader is None or (loader.workers and not loader.is_persistent)
+            option = "persistent_workers=True, or " if can_persist else ""
+            advice = f"Try {option}less work in starting the loader."
+            return say(f"Waiting at epoch starts is {share}", advice, without="with none it would be")
+        case "checkpoint":
+            advice = "Try saving less often, in the background, or to a faster disk."
+            return say(f"Checkpoints are {share}", advice, without="without them it would be")
+        case "validation" if is_eval_a_guess(figures):
+            advice = "If they only monitor the model, try running fewer."
+            return say(f"Forward passes in eval mode are {share}", advice, without="without them it would be")
+        case "validation" if details["is_starved"]:
+            return say(f"Validation is {share}", "Most of that is waiting for its data.")
+        case "validation":
+            return say(f"Validation is {share}", "Try validating less often, or on fewer batches.")
+        case "gc":
+            return say(
+                f"Garbage collection is {share}",
+                "Try gc.freeze() after set-up, or a higher gc.set_threshold().",
+            )
+        case "slowdown":
+            paces = (
+                f"Steps slowed from {units.duration(details['early'])} to {units.duration(details['late'])}"
+            )
+            grown = line_label(line) if line else section or "untracked code"
+            return say(paces, f"What grows is {grown}.", without="at the early pace it would be")
+        case "compute":
+            largest = sorted(details["by_section"].items(), key=lambda each: -each[1])[:2]
+            parts = (f"{_short(path[-1].label)} {time / figures.loop.seconds:.0%}" for path, time in largest)
+            inside = f" ({', '.join(parts)})" if len(largest) > 1 else ""
+            return say(f"The model's own work is {share}{inside}", *where)
+        case "setup" | "warm_up":
+            name = "Set-up" if finding.cause == "setup" else "Warm-up"
+            return say(f"{name} took {units.duration(finding.seconds)}, and is paid once")
+        case "code" if details.get("is_section"):
+            return say(f"{section} is {share}", *where)
+        case "code" if line and details["is_group"]:
+            return say(f"{printable(line.group)} is {share}", f"Its costliest line is {line_label(line)}.")
+        case "code" if line:
+            return say(f"{line_label(line)} is {share}")
+    what = f"{share} is in {section}, outside its sections" if finding.path else f"{share} is untracked"
+    if details["is_spread"]:
+        return say(f"{what}, in many small lines")
+    return say(what, "Put more of the loop in track() to see what it is, such as logging or .item().")
+
+
+def _data_advice(figures: Figures, restarts: bool) -> str:
+    """More workers do not help where starting them is a cost, or where there is no core for them."""
+    loader, cores = figures.loader, figures.resources.cores
+    if restarts:
+        return "Try cheaper preprocessing or faster storage."
+    if loader is None:
+        return "Try more loader workers, cheaper preprocessing or faster storage."
+    facts = f"num_workers is {loader.workers}" + (
+        f", with {cores} {'core' if cores == 1 else 'cores'}" if cores else ""
     )
-    if finding.share >= _NEARLY_ALL:
-        return f"{what}."
-    factor = 1 / (1 - finding.share)
-    return f"{what}; {without} {factor:.{1 if factor < 9.95 else 0}f}x faster."
+    if cores and loader.workers >= cores - (cores == 1):
+        return f"{facts}: try cheaper preprocessing or faster storage."
+    return f"{facts}: try more workers."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._data.figures import Ending, Figures
+from .._snapshot import Snapshot
 
 
 @dataclass
@@ -30,8 +31,19 @@ class Sensor:
     def read(self, reading: Reading) -> None:
         """Called for each snapshot, from any thread, before the registry is read."""
 
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        """Called with each snapshot, for a sensor whose figures depend on the rest."""
+        return snapshot
+
+    def running_totals(self) -> dict[str, Any]:
+        """Fields of a `Point` of the history."""
+        return {}
+
     def restore(self, saved: Figures) -> None:
         """A loaded state has replaced all that was recorded."""
 
     def release(self) -> None:
         """The run is over: give back whatever was taken."""
+
+    def release_in_child(self) -> None:
+        """The process has forked: give back what the child inherited, and touch nothing of the parent's."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from .. import _default
 from .._data.figures import Ending
@@ -13,6 +14,7 @@ from .._errors import reraise_if_from_handler
 from .._notices import warn, warn_of_failure
 from .._options import Settings
 from .._record.compilers import when_compiled
+from .._run import Run
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -20,10 +22,16 @@ F = TypeVar("F", bound=Callable[..., None])
 class Training:
     """The default run, from a trainer's first hook to its last."""
 
+    # A trainer that has run out of memory may begin again with a smaller batch, and tell no hook.
+    _latest: ClassVar[Callable[[], Run | None]] = staticmethod(lambda: None)
+
     def __init__(self, options: Mapping[str, Any], position: int, saved: object = None) -> None:
         """`position` is the step that the trainer is at, and `saved` a state from its checkpoint."""
+        if (abandoned := Training._latest()) is not None:
+            abandoned.give_totals(Ending("abandoned", failed=True))
         self.profiler = _default.start(**{"step_on": None, "start_step": position, **options})
         self._run = _default.default_run().run()
+        Training._latest = weakref.ref(self._run)
         # The sections that we have opened, outermost first.
         self.open: list[KeyLike] = []
         if saved:
@@ -50,6 +58,9 @@ class Training:
 
     def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
         self._run.plan(total_steps, steps_per_epoch)
+
+    def note_loader(self, loader: object) -> None:
+        self._run.registry.note_loader(loader)
 
     def finish(self, error: BaseException | None = None) -> None:
         self._run.finish_after(error, "finished" if error is None else "exit")

@@ -66,6 +66,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
     @hook
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         training = self._training or self._begin(trainer)
+        training.note_loader(trainer.train_dataloader)
         self._epoch_began_at: int | None = None
         per_epoch = _steps_per_epoch(trainer)
         _plan(trainer, training, 0, trainer.max_epochs, per_epoch)

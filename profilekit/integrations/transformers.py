@@ -52,7 +52,9 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
         entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
         saved = entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
         training = self._training = Training(self._options, state.global_step, saved)
-        batches = length_of(context.get("train_dataloader"))
+        loader = context.get("train_dataloader")
+        training.note_loader(getattr(loader, "base_dataloader", loader))
+        batches = length_of(loader)
         training.plan(
             state.max_steps, math.ceil(batches / args.gradient_accumulation_steps) if batches else None
         )

@@ -55,6 +55,7 @@ class Loop:
 
     def starting_pass(self, loader: object) -> LoaderPass:
         self.interrupting()
+        self.registry.note_loader(loader, for_validation=True)
         wants_length = self._epochs is not None and self._epochs.estimating
         return LoaderPass(weakref.ref(loader), length_of(loader) if wants_length else None)
 
@@ -97,12 +98,14 @@ class Loop:
         for source in self._sources:
             if self._epochs is not None and not source.trains:
                 self._epochs.training_on(source, self.run)
+            if not source.trains:
+                self.registry.note_loader(source.loader())
             source.trains = True
         if self._sources or self._forwarded or len(self.batch):
             self._end_batch(as_validation=False)
         if self.batch.in_validation:
             self._end_validation()
-        self._validation_counted = False
+        self._validation_counted = self._awaits_backward = False
 
     def updated(self, optimizer: object) -> None:
         """Optimizers that take turns share a step: the next begins when one comes round again."""
@@ -120,6 +123,7 @@ class Loop:
         self.in_training = False
         if not self._awaits_backward:
             self.finish(failed=False)
+        self._validation_counted = False
 
     def finish(self, failed: bool) -> None:
         """A failure may be why no backward came, so it leaves the guess standing."""

@@ -24,6 +24,8 @@ from .loop import Epochs, LoaderPass, Loop
 # Where a loader's iterator keeps its `LoaderPass`.
 _PASS = "_profilekit_pass"
 
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 
 class Call:
     """A torch call under way. Making one opens its section, unless the script has that open itself."""
@@ -38,11 +40,20 @@ class Call:
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self.loop = loop
-        self.around, loop.call = loop.call, self
+        loop.call = self
         self._open()
 
+    @staticmethod
+    def is_timed(args: tuple[Any, ...]) -> bool:
+        return True
+
+    @when_compiled(lambda self, args, kwargs: (args, kwargs))
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+        """What to pass on to torch."""
+        return args, kwargs
+
     def end(self, result: Any, error: BaseException | None) -> None:
-        self.loop.call = self.around
+        self.loop.call = None
         self._close(error)
 
     def _open(self) -> None:
@@ -109,7 +120,10 @@ class Fetch(Call):
         loop, this = self.loop, self._pass
         loop.call = None
         if isinstance(error, StopIteration):
-            self._suspend()
+            if self._provisional is None and self._opened:
+                self.block.end_pass()
+            else:
+                self._suspend()
             loop.exhausted(this)
             return
         self._close(error)
@@ -130,11 +144,23 @@ class Update(Call):
         loop.training()
         super().__init__(loop, args)
 
-    def pause(self) -> None:
-        """For the forward and backward of a closure, which are no part of the optimizer's time."""
-        self._earlier += self._suspend()
+    @when_compiled(lambda self, args, kwargs: (args, kwargs))
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+        """A closure runs the forward, the backward and the script's own code, not the optimizer's."""
+        if callable(kwargs.get("closure")):
+            return args, {**kwargs, "closure": _Closure(self, kwargs["closure"])}
+        if len(args) > 1 and callable(args[1]):
+            return (args[0], _Closure(self, args[1]), *args[2:]), kwargs
+        return args, kwargs
 
+    @when_compiled()
+    def pause(self) -> None:
+        self._earlier += self._suspend()
+        self.loop.call = None
+
+    @when_compiled()
     def resume(self) -> None:
+        self.loop.call = self
         self._open()
 
     def end(self, result: Any, error: BaseException | None) -> None:
@@ -144,32 +170,29 @@ class Update(Call):
             self.loop.updated(self._optimizer)
 
 
-class _Computation(Call):
-    """A call that runs the model. It may be inside an optimizer's closure."""
+class _Closure(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """An optimizer's closure, during which the Optimizer section is suspended."""
 
-    computes = True
-    _is_call = True
+    def __init__(self, update: Update, closure: Callable[..., Any]) -> None:
+        super().__init__(closure)
+        self._self_update = update
 
-    def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        if isinstance(loop.call, Update):
-            loop.call.pause()
-        super().__init__(loop, args)
-
-    def end(self, result: Any, error: BaseException | None) -> None:
-        around = self.loop.call = self.around
-        if self._is_call or error is not None:
-            self._close(error)
-        else:
-            self._suspend()
-        if isinstance(around, Update):
-            around.resume()
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._self_update.pause()
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            self._self_update.resume()
 
 
-class Forward(_Computation):
+skip(_Closure.__call__.__code__)
+
+
+class Forward(Call):
     """An outermost call of a module."""
 
     block = verbs.track(Stat.FORWARD)
-    may_validate = True
+    computes = may_validate = True
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         module, torch = args[0], sys.modules["torch"]
@@ -179,11 +202,19 @@ class Forward(_Computation):
             loop.forwarding(module, getattr(module, "training", False), torch.is_grad_enabled())
         super().__init__(loop, args)
 
+    def end(self, result: Any, error: BaseException | None) -> None:
+        self.loop.call = None
+        if self._is_call or error is not None:
+            self._close(error)
+        else:
+            self._suspend()
 
-class Backward(_Computation):
+
+class Backward(Call):
     """`torch.autograd.backward`, which `loss.backward` calls."""
 
     block = verbs.track(Stat.BACKWARD)
+    computes = True
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         loop.training()
@@ -194,6 +225,11 @@ class Save(Call):
     """`torch.save`."""
 
     block = verbs.track(Stat.CHECKPOINT)
+
+    @staticmethod
+    def is_timed(args: tuple[Any, ...]) -> bool:
+        """Pickling a tensor, as for a queue or a replay buffer, saves its storage through `torch.save`."""
+        return not (args and type(args[0]).__name__.endswith("Storage"))
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         loop.interrupting()
@@ -270,6 +306,7 @@ class TorchPatches:
             if _compiling() or gate.shut or (call := begin(kind, args)) is None:
                 return original(*args, **kwargs)
             try:
+                args, kwargs = call.arguments(args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 end(call, None, error)
@@ -284,9 +321,8 @@ class TorchPatches:
     def begin(self, kind: type[Call], args: tuple[Any, ...]) -> Call | None:
         """None if this call is not to be timed."""
         registry, loop = verbs.link.registry, self._per_thread.loop
-        if registry is None or self._others.shut:
+        if registry is None or self._others.shut or not kind.is_timed(args):
             return None
-        around = None
         try:
             if loop is None or loop.registry is not registry:
                 if os.getpid() != self._pid:  # a loader's worker may call modules to transform its items
@@ -295,15 +331,14 @@ class TorchPatches:
                 loop = self._per_thread.loop = Loop(default_run().run(), self._epochs)
                 if loop.thread.is_foreground:
                     loop.run.end_setup()
-            around = loop.call
-            if around is not None and not (kind.computes and type(around) is Update):
+            if loop.call is not None:
                 return None
             call = kind(loop, args)
             if kind.computes and loop.thread.is_foreground:
                 self._modules.shut = True
             return call
         except BaseException as error:
-            self._recover(kind, around, error)
+            self._recover(kind, error)
             return None
 
     @when_compiled()
@@ -315,13 +350,13 @@ class TorchPatches:
                     self._modules.shut = False
                 call.end(result, error)
         except BaseException as failure:
-            self._recover(type(call), call.around, failure)
+            self._recover(type(call), failure)
 
-    def _recover(self, kind: type[Call], around: object, error: BaseException) -> None:
+    def _recover(self, kind: type[Call], error: BaseException) -> None:
         """Leave nothing of a call open. Ctrl-C goes on to the script; our own failure ends the timing."""
         self._modules.shut = self._others.shut
         if self._per_thread.loop is not None:
-            self._per_thread.loop.call = around
+            self._per_thread.loop.call = None
             self._per_thread.loop.batch.close_interrupted(kind.block, error)
         if not isinstance(error, Exception):
             raise error

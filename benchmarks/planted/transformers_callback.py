@@ -1,0 +1,30 @@
+"""transformers with a callback that waits for a server."""
+
+import tempfile
+import time
+
+import torch
+import transformers
+from common import FAULT, timed
+
+torch.set_num_threads(1)
+config = transformers.GPT2Config(vocab_size=500, n_positions=64, n_embd=96, n_layer=2, n_head=2)
+model = transformers.GPT2LMHeadModel(config)
+tokens = torch.randint(500, (4, 64))
+
+
+def collate(items):
+    return {"input_ids": tokens, "labels": tokens}
+
+
+class Report(transformers.TrainerCallback):
+    def on_step_end(self, *args, **kwargs):
+        time.sleep(0.03 * FAULT)  # cause: code
+
+
+with tempfile.TemporaryDirectory() as folder:
+    quiet = {"save_strategy": "no", "logging_strategy": "no", "report_to": [], "disable_tqdm": True}
+    arguments = transformers.TrainingArguments(folder, max_steps=80, use_cpu=True, **quiet)
+    trainer = transformers.Trainer(model, arguments, collate, range(10_000), callbacks=[Report()])
+    with timed():
+        trainer.train()

@@ -1,0 +1,237 @@
+"""The loop: a run without what it pays once.
+
+Set-up, warm-up, a resume's replay and whatever follows the last step are paid once. They lie at the
+two ends of each process's part of the run. There, a path's time beyond its usual time per step is
+paid once, unless spikes of that size also come in between, as validations and loader starts do.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .keys import Path, in_pause
+from .tallies import Section, ratio
+
+if TYPE_CHECKING:
+    from .figures import Figures, Point
+
+Floats = NDArray[np.float64]
+
+UNTRACKED: Path = ()
+
+# Compiling may come with any of the first steps.
+_FIRST_STEPS = 3
+# Later steps are warm-up while they are this much slower, if that ends within this part of the steps.
+_SLOW = 1.5
+_WARM_UP_REACH = 0.35
+# An excess at either end is one of the loop's own spikes if it is at most this many times the largest.
+_LIKE_A_SPIKE = 1.5
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Times are seconds. A path's own time leaves out the sections inside it; `UNTRACKED` is a path too."""
+
+    steps: int
+    own: dict[Path, float]
+    """Each path's own time in the loop."""
+    before: dict[Path, float]
+    """And in set-up and warm-up."""
+    after: dict[Path, float]
+    """And after the last step."""
+    setup: dict[Path, float]
+    """The part of `before` that is set-up."""
+    units: dict[str, float]
+    span: tuple[float, float]
+    """Elapsed times between which the latest process was surely in the loop."""
+    segment_steps: Floats = field(default_factory=lambda: np.zeros(0))
+    segment_seconds: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """Between each two points of the history that lie in the loop: the steps, and a row like `own`."""
+    gc_share: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.own.values())
+
+    @property
+    def warm_up(self) -> float:
+        return max(0.0, sum(self.before.values()) - sum(self.setup.values()))
+
+    def total(self, path: Path) -> float:
+        """A section's time in the loop, with the sections inside it."""
+        return sum(seconds for other, seconds in self.own.items() if other[: len(path)] == path)
+
+
+def own_times(figures: Figures) -> dict[Path, float]:
+    return {UNTRACKED: figures.untracked} | {
+        path: each.self_time for path, each in figures.foreground.items()
+    }
+
+
+def weighted_median(values: Floats, weights: Floats) -> Floats:
+    """Of each column."""
+    order = values.argsort(axis=0)
+    reached = weights[order].cumsum(axis=0) >= weights.sum() / 2
+    middle = np.take_along_axis(order, reached.argmax(axis=0)[None], axis=0)
+    median: Floats = np.take_along_axis(values, middle, axis=0)[0]
+    return median
+
+
+def find_loop(figures: Figures) -> Loop:
+    own, steps = own_times(figures), figures.step - figures.start_step
+    start = figures.loop_marks.start
+    steps_seen = steps_in_order(figures, start.elapsed if start else 0.0)
+    if steps <= 0 or not steps_seen:
+        return _loop_without_history(figures, own, max(0, steps))
+    paths, marks = list(own), figures.loop_marks
+    origin = replace(steps_seen[0], elapsed=0.0, sections=())
+    starts = [replace(start or origin, step=figures.start_step), *marks.resumes]
+    points = sorted([*starts, *steps_seen], key=lambda point: (point.elapsed, point.step))
+    cumulative = np.vstack([_own_at(figures, paths, points), list(own.values())])
+    seconds = np.diff(cumulative, axis=0)
+    widths = np.diff([*(point.step for point in points), figures.step]).clip(0).astype(float)
+    working = np.array([not in_pause(path, figures.pause_keys) for path in paths])
+
+    # Segment i lies between points i and i + 1. Each process has a head, a body, and one as its tail.
+    firsts = [index for index, point in enumerate(points) if any(point is start for start in starts)]
+    heads, tails, body = [], [], []
+    for first, end in pairwise([*firsts, len(points)]):
+        if end - first > 1:
+            size = _warm_up_segments(seconds[first : end - 1] @ working, widths[first : end - 1])
+            heads.append(slice(first, first + size))
+            body += [index for index in range(first + size, end - 1) if widths[index]]
+        tails.append(end - 1)
+    setup = cumulative[firsts[0]].clip(0)
+    before, after = setup.copy(), np.zeros(len(paths))
+    if seconds[body].sum() > 0:
+        usual = weighted_median(seconds[body] / widths[body, None], widths[body])
+        spikes = seconds[body] - usual * widths[body, None]
+        for head in heads:
+            before += _paid_once(seconds[head].sum(axis=0) - usual * widths[head].sum(), spikes)
+        for tail in tails:
+            # An iteration may go on after its step has been counted, so one more is allowed for.
+            after += _paid_once(seconds[tail] - usual * (widths[tail] + widths[body].min()), spikes)
+        # Untracked work that comes before each step's first section was taken for set-up in the first.
+        ends = [*range(heads[0].start, heads[0].stop), tails[-1]]
+        lacking = usual[0] * widths[ends].sum() - (seconds[ends, 0].sum() - after[0] - before[0] + setup[0])
+        returned = max(0.0, min(setup[0], lacking))
+        setup[0], before[0] = setup[0] - returned, before[0] - returned
+    in_loop = _without_debt(figures, paths, cumulative[-1] - before - after)
+    latest = [index for index in body if index >= firsts[-1]]
+    span = (points[latest[0]], points[latest[-1] + 1]) if latest else (points[firsts[-1]], None)
+    measured = sum(points[index + 1].elapsed - points[index].elapsed for index in body)
+    collecting = sum(points[index + 1].gc_seconds - points[index].gc_seconds for index in body)
+
+    def by_path(amounts: Floats) -> dict[Path, float]:
+        return dict(zip(paths, amounts.tolist(), strict=True))
+
+    return Loop(
+        steps=steps,
+        own=by_path(in_loop),
+        before=by_path((cumulative[-1] - in_loop - after).clip(0)),
+        after=by_path(after),
+        setup=by_path(setup),
+        units=_units(figures, steps_seen) if after.any() else dict(figures.units),
+        span=(span[0].elapsed, span[1].elapsed if span[1] else figures.elapsed),
+        segment_steps=widths[body],
+        segment_seconds=seconds[body],
+        gc_share=min(1.0, max(0.0, ratio(collecting, measured) or 0.0)),
+    )
+
+
+def _units(figures: Figures, points: list[Point]) -> dict[str, float]:
+    """The units that were counted in the loop: not, for one, those of a test pass after it."""
+    first, last, units = points[0], points[-1], {}
+    for name, amount in last.units.items():
+        per_step = ratio(amount - first.units.get(name, 0), last.step - first.step) or amount
+        steps_to_come = figures.step - last.step + first.step - figures.start_step
+        units[name] = min(figures.units.get(name, 0), amount + per_step * steps_to_come)
+    return units
+
+
+def steps_in_order(figures: Figures, since: float) -> list[Point]:
+    """The points of the history whose steps and times both rise."""
+    points, step = [], figures.start_step
+    for point in figures.history:
+        if step < point.step <= figures.step and point.elapsed >= since:
+            points.append(point)
+            step, since = point.step, point.elapsed
+    return points
+
+
+def _own_at(figures: Figures, paths: list[Path], points: list[Point]) -> Floats:
+    """Each path's own time up to each point. One that is not listed is spread evenly over the steps."""
+    column = {path: index for index, path in enumerate(paths)}
+    done = (np.array([point.step for point in points]) - figures.start_step) / (
+        figures.step - figures.start_step
+    )
+    totals = np.outer(done, [0.0, *(section.total for section in figures.foreground.values())])
+    totals[:, 0] = [point.elapsed for point in points]
+    listed = [(place, column[path]) for place, path in enumerate(figures.loop_marks.paths) if path in column]
+    for row, point in zip(totals, points, strict=True):
+        if point.sections is not None:
+            for place, index in listed:
+                row[index] = point.sections[place] if place < len(point.sections) else 0.0
+    own = totals.copy()
+    for path in paths[1:]:
+        own[:, column[path[:-1]]] -= totals[:, column[path]]
+    return own
+
+
+def _warm_up_segments(seconds: Floats, steps: Floats) -> int:
+    """How many of a process's first segments may hold warm-up."""
+    paces = seconds / steps.clip(1)
+    usual = weighted_median(paces[1:, None], steps[1:])[0] if len(paces) > 1 else 0.0
+    slow = paces > _SLOW * usual
+    first = 1 + max(np.flatnonzero(slow[: min(_FIRST_STEPS, len(paces) // 2)]), default=0)
+    size = first
+    while size < len(slow) and slow[size]:
+        size += 1
+    return int(size if steps[:size].sum() <= _WARM_UP_REACH * steps.sum() else first)
+
+
+def _paid_once(excess: Floats, spikes: Floats) -> Floats:
+    """The part of each path's excess that its spikes in the loop do not explain."""
+    ordered = np.sort(np.vstack([spikes, np.zeros((2, len(excess)))]), axis=0)
+    largest, second = ordered[-1], ordered[-2]
+    recurring = np.where(second >= largest / 2, second, 0.0)
+    # The last term keeps rounding from passing for a cost.
+    once: Floats = np.where(excess > _LIKE_A_SPIKE * largest + 1e-5, excess - recurring, 0.0)
+    return once
+
+
+def _without_debt(figures: Figures, paths: list[Path], own: Floats) -> Floats:
+    """Where the history lacks a section, its warm-up has been taken from the path around it. Move it back."""
+    for index, path in enumerate(paths):
+        inside = [other for other in figures.foreground if other[:-1] == path] if own[index] < -1e-5 else ()
+        if inside:
+            longest = max(inside, key=lambda other: figures.foreground[other].max or 0.0)
+            own[paths.index(longest)] += own[index]
+    return own.clip(0)
+
+
+def _loop_without_history(figures: Figures, own: dict[Path, float], steps: int) -> Loop:
+    """With no steps to go by, the loop lies between its marks, less any one call far longer than the rest."""
+    marks = figures.loop_marks
+    start = min(marks.start.elapsed, figures.elapsed) if marks.start else 0.0
+    end = figures.elapsed if marks.end is None else min(max(start, marks.end), figures.elapsed)
+    setup = {UNTRACKED: min(start, own[UNTRACKED])}
+    after = {UNTRACKED: min(figures.elapsed - end, own[UNTRACKED] - setup[UNTRACKED])}
+    before = {path: min(own[path], _lone_excess(each)) for path, each in figures.foreground.items()} | setup
+    in_loop = {path: max(0.0, seconds - before[path] - after.get(path, 0.0)) for path, seconds in own.items()}
+    collecting = ratio(figures.resources.gc_seconds or 0.0, figures.elapsed) or 0.0
+    return Loop(
+        steps, in_loop, before, after, setup, dict(figures.units), (start, end), gc_share=min(1.0, collecting)
+    )
+
+
+def _lone_excess(section: Section) -> float:
+    if section.count < 10 or section.max is None:
+        return 0.0
+    second = section.percentile(100 * (1 - 1 / section.count)) or 0.0
+    return section.max - second if section.max > 5 * second else 0.0

@@ -1,0 +1,160 @@
+"""Where another thread is: its stack, which frames of it are the program's own, and what they are doing."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import itertools
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from .._data.figures import Line
+
+_MAX_DEPTH = 200
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# Names that say nothing of what a library was asked to do.
+_PLUMBING = {
+    "__call__",
+    "_call_impl",
+    "_wrapped_call_impl",
+    "_fn",
+    "inner",
+    "wrapper",
+    "wrapped",
+    "wrapped_fn",
+}
+
+
+class Frame(NamedTuple):
+    code: CodeType
+    line: int
+    module: dict[str, Any]
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Iterator[Any]:
+    """An iterator whose one item is the result of this call, made when that item is taken."""
+    return itertools.starmap(function, [arguments])
+
+
+def capture(thread: int, *first: Iterator[Any]) -> tuple[list[Any], list[Frame]]:
+    """The results of the `first` calls, and then the thread's stack at that moment, outermost frame first.
+
+    It is built as one chain of iterators, so no Python code runs from the first call to the last frame.
+    The other thread therefore cannot move on in between, and no frame is kept alive.
+    """
+    innermost = map(operator.methodcaller("get", thread), call(vars(sys)["_current_frames"]))
+    frames = itertools.accumulate(itertools.chain(innermost, itertools.repeat("f_back", _MAX_DEPTH)), getattr)
+    read = operator.attrgetter("f_code", "f_lineno", "f_globals")
+    # Before Python 3.11.9, a collection that began inside `_current_frames` could deadlock.
+    was_enabled: list[bool] = []
+    pause = itertools.chain(map(was_enabled.append, call(gc.isenabled)), call(gc.disable))
+    resume = itertools.starmap(gc.enable, itertools.compress([()], was_enabled))
+    try:
+        results = list(itertools.chain(*first, pause, map(read, itertools.takewhile(bool, frames)), resume))
+    except BaseException:
+        list(resume)
+        raise
+    stack = [Frame(code, line or 0, module) for code, line, module in filter(None, results[len(first) :])]
+    return results[: len(first)], stack[::-1]
+
+
+def stack_of(thread: int) -> list[Frame]:
+    return capture(thread)[1]
+
+
+def is_own(code: CodeType) -> bool:
+    """Whether the code is the program's, and not a library's. A package that is run with `-m` is."""
+    return _is_own_file(code.co_filename, getattr(sys.modules.get("__main__"), "__file__", None))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_own_file(file: str, main_file: str | None) -> bool:
+    if file.startswith("<"):
+        return file.startswith(("<stdin", "<python-input", "<ipython-input")) or (
+            file == "<string>" and not main_file
+        )
+    if file.startswith(_PACKAGE) or "torchinductor_" in file:
+        return False
+    if (package := _installed_package(file)) is not None:
+        return package == _installed_package(main_file or "") and package not in (
+            "pytest",
+            "ipykernel_launcher",
+        )
+    return not file.startswith(_STANDARD_LIBRARY)
+
+
+def _installed_package(file: str) -> str | None:
+    _, found, inside = file.rpartition(f"-packages{os.sep}")
+    return inside.partition(os.sep)[0].removesuffix(".py") if found else None
+
+
+def innermost_own(codes: Sequence[CodeType]) -> int | None:
+    """The place of the program's innermost frame in a stack."""
+    return next((index for index in reversed(range(len(codes))) if is_own(codes[index])), None)
+
+
+def function_name(code: CodeType) -> str:
+    """Such as `Env.step`, without the functions that it is defined in."""
+    return str(getattr(code, "co_qualname", code.co_name)).rpartition("<locals>.")[2]
+
+
+def library_name(codes: Sequence[CodeType]) -> str:
+    """The first telling function of these library frames, such as `copy.deepcopy` or `Tensor.backward`."""
+    for code in codes:
+        file, name = code.co_filename, function_name(code)
+        is_hidden = file.startswith((_PACKAGE, "<profilekit")) or code.co_name in _PLUMBING or "<" in name
+        if not is_hidden and "decorat" not in name:
+            standard = file.removeprefix(_STANDARD_LIBRARY).removeprefix("<frozen ").partition(os.sep)[0]
+            package = _installed_package(file) or standard.rstrip(">").partition(".")[0]
+            return name if "." in name or not package else f"{package}.{name}"
+    return ""
+
+
+def own_line(stack: Sequence[Frame]) -> Line | None:
+    """The program's innermost line in a stack."""
+    # Where we are holding the thread still, our handler's frames are on top.
+    codes = [frame.code for frame in stack]
+    if (index := innermost_own(codes)) is None:
+        return None
+    inside = itertools.takewhile(lambda code: not code.co_filename.endswith("signals.py"), codes[index + 1 :])
+    code = codes[index]
+    return Line(code.co_filename, stack[index].line, code.co_name, library=library_name(list(inside)))
+
+
+@functools.lru_cache(maxsize=256)
+def loops_in(code: CodeType) -> list[tuple[int, int]]:
+    """The first and last line of each loop in a function, outer loops first."""
+    starts = [(start, end, line) for start, end, line in code.co_lines() if line is not None]
+    ends: dict[int, int] = {}
+    for instruction in dis.get_instructions(code):
+        jumps = instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
+        # Jumps that take no interrupt only return from exception handlers, which are placed last.
+        if jumps and instruction.argval < instruction.offset and "NO_INTERRUPT" not in instruction.opname:
+            lines = [
+                line
+                for start, end, line in starts
+                if instruction.argval < end and start <= instruction.offset
+            ]
+            if lines:
+                ends[min(lines)] = max(ends.get(min(lines), 0), *lines)
+    return sorted(ends.items())
+
+
+def calls_jitted_function(frame: Frame) -> bool:
+    """Whether the line names a global that `jax.jit` made. Such a call has no Python frame to be seen."""
+    return any(
+        type(frame.module.get(name)).__name__ == "PjitFunction" for name in _names_on(frame.code, frame.line)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_on(code: CodeType, line: int) -> set[str]:
+    offsets = [range(start, end) for start, end, number in code.co_lines() if number == line]
+    loads = (each for each in dis.get_instructions(code) if each.opname in ("LOAD_NAME", "LOAD_GLOBAL"))
+    return {each.argval for each in loads if any(each.offset in span for span in offsets)}

@@ -1,0 +1,339 @@
+"""Dividing each section's exact time among the program's own lines, in proportion to the samples."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+from typing import Any, NamedTuple, TypeVar
+
+from .._data.figures import Figures, Line, Point
+from .._data.keys import Path
+from .._data.loop import own_times
+from .._record.registry import Registry
+from .._snapshot import Snapshot
+from . import Sensor, frames
+from .resources import GarbageTimer
+from .sampler import Sample, Sampler, Stack
+
+T = TypeVar("T")
+
+_LEAST_SAMPLES = 40
+_LEAST_SAMPLES_IN_PATH = 8
+_MAX_LINES = 100
+# Dividing takes some milliseconds, so between totals it waits for this share of new samples.
+_REFRESH_AFTER = 0.1
+
+# A part of the program is doing one job if this share of its samples agree on the section.
+_ONE_JOB = 0.98
+# Such a part is a group, unless it is all of the loop, or one piece of it holds this share alone.
+_WHOLE_LOOP = 0.97
+_DOMINANT = 0.5
+# A loop of at most this many lines that calls none of the program's functions is always a group.
+_TIGHT_LOOP = 8
+
+
+class LineSensor(Sensor):
+    """Gives `Snapshot.lines`. Raises RuntimeError if no thread can be started."""
+
+    def __init__(self, registry: Registry, garbage: GarbageTimer) -> None:
+        self._sampler = Sampler(registry, garbage)
+        self._has_stepped = False
+        # The lines from before a resume, and each path's own time at that moment.
+        self._earlier: tuple[Line, ...] = ()
+        self._own_at_resume: dict[Path, float] = {}
+        self._lines: tuple[Line, ...] = ()
+        self._span: tuple[float, float] | None = None
+        self._refresh_at = 0.0
+
+    def poll(self, elapsed: float, stepped: bool) -> None:
+        if stepped and not self._has_stepped:
+            self._has_stepped = True
+            self._sampler.sample_often()
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        refresh = snapshot.ending is not None or self._sampler.taken >= self._refresh_at
+        samples = self._sampler.samples() if refresh else []
+        needs_marks = snapshot.step <= snapshot.start_step and snapshot.loop_marks.start is None
+        if refresh and needs_marks:
+            self._span = _busiest_loop(samples)
+        if needs_marks and self._span is not None:
+            start, end = self._span
+            marks = replace(
+                snapshot.loop_marks, start=Point(start, snapshot.step), end=end if snapshot.final else None
+            )
+            snapshot = replace(snapshot, loop_marks=marks)
+        if refresh:
+            self._refresh_at = self._sampler.taken + max(1, _REFRESH_AFTER * len(samples))
+            self._lines = _merged([*self._earlier, *self._divide(snapshot, samples)])
+        return replace(snapshot, lines=self._lines)
+
+    def restore(self, saved: Figures) -> None:
+        self._sampler.clear()
+        self._earlier = self._lines = saved.lines
+        self._own_at_resume, self._has_stepped = saved.loop.own, False
+
+    def release(self) -> None:
+        self._sampler.stop()
+
+    def release_in_child(self) -> None:
+        self._sampler.stop(wait=False)
+
+    def _divide(self, figures: Figures, samples: list[Sample]) -> list[Line]:
+        if len(samples) < _LEAST_SAMPLES:
+            return []
+        loop = figures.loop
+        start, end = loop.span
+        in_loop = [sample for sample in samples if start <= sample.elapsed <= end]
+        if len(in_loop) < _LEAST_SAMPLES:
+            return []
+        quarters = _quarters(figures)
+        tallies: list[_Tally] = []
+        for path, of_path in _by(in_loop, lambda sample: sample.path).items():
+            seconds = min(
+                own_times(figures).get(path, 0.0),
+                loop.own.get(path, 0.0) - self._own_at_resume.get(path, 0.0),
+            )
+            if len(of_path) >= _LEAST_SAMPLES_IN_PATH and seconds > 0:
+                scale = seconds / sum(sample.seconds for sample in of_path)
+                stacks = _by(of_path, lambda sample: id(sample.stack)).values()
+                tallies += [_Tally.of(same, scale, quarters) for same in stacks if same[0].stack]
+        _group(tallies, 0, loop.seconds - sum(self._own_at_resume.values()))
+        return _lines_of(tallies)
+
+
+def _by(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Path, list[T]]:
+    groups: dict[Path, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)  # type: ignore[index]
+    return groups
+
+
+class _Quarters(NamedTuple):
+    """When the first quarter of the loop's steps ended and the last began, and how many steps each has."""
+
+    early_until: float
+    late_from: float
+    early_steps: float
+    late_steps: float
+
+
+def _quarters(figures: Figures) -> _Quarters | None:
+    start, end = figures.loop.span
+    points = [point for point in figures.history if start <= point.elapsed <= end]
+    if len(points) < 4:
+        return None
+    steps, quarter = [point.step for point in points], (points[-1].step - points[0].step) / 4
+    early = points[bisect.bisect_left(steps, steps[0] + quarter)]
+    late = points[bisect.bisect_right(steps, steps[-1] - quarter) - 1]
+    return _Quarters(early.elapsed, late.elapsed, early.step - steps[0], steps[-1] - late.step)
+
+
+# What a stack is doing
+
+
+class _Part(NamedTuple):
+    """One level of a stack: a function, a loop in it or a line. A library's function has no lines."""
+
+    code: CodeType
+    first: int = 0
+    last: int = 0
+    is_loop: bool = False
+
+
+class _Reading(NamedTuple):
+    parts: tuple[_Part, ...]
+    own_depth: int
+    """The parts up to here are the program's; the last of them is its innermost line."""
+    kind: str
+    is_start_up: bool
+    """It is importing or compiling."""
+
+
+def _in(code: CodeType, *folders: str) -> bool:
+    return any(folder in code.co_filename.replace(os.sep, "/") for folder in folders)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read(stack: Stack) -> _Reading:
+    places = [place for place in stack if place]
+    own = max(index for index, (_, line) in enumerate(places) if line or index == 0)
+    parts: list[_Part] = []
+    for code, line in places[: own + 1]:
+        if line:
+            loops = [
+                _Part(code, first, last, True)
+                for first, last in frames.loops_in(code)
+                if first <= line <= last
+            ]
+            parts += [_Part(code), *loops, _Part(code, line, line)]
+    outside, inside = [code for code, _ in places[: own + 1]], [code for code, _ in places[own + 1 :]]
+    # A trainer's optimizer encloses its whole step, so it counts only as the innermost caller.
+    in_optimizer = any(_in(code, "/torch/optim/") for code in inside) and not any(
+        "closure" in code.co_name for code in inside
+    )
+    if (
+        stack[-1] is None
+        or in_optimizer
+        or any(code.co_name in ("forward", "_call_impl") for code in outside + inside)
+        or any(_in(code, "/torch/autograd/__init__", "/torch/nn/functional", "/jax/_src/") for code in inside)
+    ):
+        kind = "model"
+    else:
+        in_loader = any(_in(code, "/torch/utils/data/dataloader") for code in inside)
+        kind = "loader" if in_loader and not any(_in(code, "/data/_utils/fetch") for code in inside) else ""
+    is_start_up = any(
+        _in(code, "<frozen importlib") or code.co_name == "cache_miss" for code in outside + inside
+    )
+    return _Reading((*parts, *map(_Part, inside)), len(parts), kind, is_start_up)
+
+
+def _busiest_loop(samples: Sequence[Sample]) -> tuple[float, float] | None:
+    """For a run with no steps: when its costliest loop ran, once that had imported and compiled."""
+    read = [(sample, _read(sample.stack)) for sample in samples if sample.stack]
+    loops = _by(read, lambda each: next((part for part in each[1].parts if part.is_loop), None))
+    weights = {
+        loop: sum(sample.seconds for sample, each in of_loop if not each.is_start_up)
+        for loop, of_loop in loops.items()
+    }
+    busiest = max(weights, key=weights.__getitem__, default=None)
+    in_loop = read if busiest is None else loops[busiest]
+    if len(in_loop) < _LEAST_SAMPLES:
+        return None
+    starting = [sample.elapsed for sample, each in in_loop if each.is_start_up]
+    start, end = in_loop[0][0].elapsed, in_loop[-1][0].elapsed
+    # Compiling that goes on to the end is a cost of the loop.
+    return (starting[-1] if starting and starting[-1] < end - 0.25 * (end - start) else start), end
+
+
+@dataclass
+class _Tally:
+    """The samples that have one path and one stack."""
+
+    path: Path
+    reading: _Reading
+    seconds: float
+    gc_seconds: float
+    growth: float
+    # Set by `_group`: the lines that belong together, and the library function if the line is split by it.
+    group: str = ""
+    library: str | None = None
+
+    @classmethod
+    def of(cls, samples: list[Sample], scale: float, quarters: _Quarters | None) -> _Tally:
+        collecting, growth = sum(sample.gc_seconds for sample in samples), 0.0
+        if quarters and quarters.early_steps and quarters.late_steps:
+            early = sum(sample.seconds for sample in samples if sample.elapsed <= quarters.early_until)
+            late = sum(sample.seconds for sample in samples if sample.elapsed >= quarters.late_from)
+            growth = late / quarters.late_steps - early / quarters.early_steps
+        seconds = sum(sample.seconds for sample in samples) - collecting
+        return cls(samples[0].path, _read(samples[0].stack), seconds * scale, collecting * scale, growth)
+
+
+def _group(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
+    """Walk down the call tree, and mark the lines that are one cost, such as a loop over parameters.
+
+    The tallies share their first `depth` parts.
+    """
+    if not tallies:
+        return
+    seconds, reading = _seconds(tallies), tallies[0].reading
+    jobs = _by(tallies, lambda tally: (tally.path, tally.reading.kind == "model"))
+    is_one_job = depth > 0 and max(map(_seconds, jobs.values())) >= _ONE_JOB * seconds
+    pieces = _by(tallies, lambda tally: tally.reading.parts[depth : depth + 1])
+    is_dominated = max(map(_seconds, pieces.values())) >= _DOMINANT * seconds
+    goes_deeper = any(tally.reading.own_depth > depth for tally in tallies)
+    if depth > reading.own_depth and not goes_deeper:
+        # A line that runs the whole training, such as `trainer.fit()`, is split by library function.
+        name = frames.library_name([reading.parts[depth - 1].code])
+        for tally in tallies:
+            tally.library = name or tally.library
+        if is_one_job and name:
+            return
+    elif is_one_job and not goes_deeper:
+        return
+    elif is_one_job and seconds < _WHOLE_LOOP * loop_seconds:
+        part = reading.parts[depth - 1]
+        is_tight = part.is_loop and part.last - part.first < _TIGHT_LOOP and _stays_in(tallies, part.code)
+        if is_tight or not is_dominated:
+            label = _label(tallies, depth, part.code)
+            for tally in tallies:
+                tally.group = label
+            return
+    for key, piece in pieces.items():
+        if key:
+            _group(piece, depth + 1, loop_seconds)
+
+
+def _seconds(tallies: Iterable[_Tally]) -> float:
+    return sum(tally.seconds for tally in tallies)
+
+
+def _stays_in(tallies: list[_Tally], code: CodeType) -> bool:
+    """Whether they call none of the program's other functions, comprehensions aside."""
+    innermost = (tally.reading.parts[tally.reading.own_depth - 1].code for tally in tallies)
+    return all(each is code or each.co_name.startswith("<") for each in innermost)
+
+
+def _label(tallies: list[_Tally], depth: int, code: CodeType) -> str:
+    """Such as `env.py:20-31 (step)`."""
+    numbers = [
+        next(part.first for part in tally.reading.parts[depth - 1 :] if part.first and not part.is_loop)
+        for tally in tallies
+    ]
+    lines = f"{min(numbers)}-{max(numbers)}" if max(numbers) > min(numbers) else numbers[0]
+    return f"{os.path.basename(code.co_filename)}:{lines}" + (
+        "" if code.co_name == "<module>" else f" ({code.co_name})"
+    )
+
+
+def _lines_of(tallies: list[_Tally]) -> list[Line]:
+    lines = []
+    for tally in tallies:
+        parts, depth = tally.reading.parts, tally.reading.own_depth
+        code, number = parts[depth - 1].code, parts[depth - 1].first
+        # Before Python 3.12 a comprehension is a function of its own, with a name that tells nothing.
+        named = next(
+            (part.code for part in reversed(parts[:depth]) if not _is_comprehension(part.code)), code
+        )
+        library = tally.library or frames.library_name([part.code for part in parts[depth:]])
+        group = tally.group or (
+            f"{os.path.basename(code.co_filename)}:{number} (in {library})" if tally.library else ""
+        )
+        lines.append(
+            Line(
+                file=code.co_filename,
+                number=number,
+                function=named.co_name,
+                seconds=tally.seconds,
+                path=tally.path,
+                library=library,
+                kind=tally.reading.kind,
+                group=group,
+                gc_seconds=tally.gc_seconds,
+                growth=tally.growth,
+            )
+        )
+    return lines
+
+
+def _is_comprehension(code: CodeType) -> bool:
+    return code.co_name in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+
+
+def _merged(lines: list[Line]) -> tuple[Line, ...]:
+    """One entry for each line, with the library function that most of it was in; the largest first."""
+    merged = []
+    for same in _by(lines, lambda line: (line.path, line.file, line.number, line.kind, line.group)).values():
+        libraries = _by(same, lambda line: line.library).values()
+        main = max(libraries, key=lambda lines: sum(line.seconds for line in lines))[-1]
+        sums: dict[str, Any] = {
+            name: sum(getattr(line, name) for line in same) for name in ("seconds", "gc_seconds", "growth")
+        }
+        merged.append(replace(main, **sums))
+    kept = sorted(merged, key=lambda line: -line.seconds - line.gc_seconds)[:_MAX_LINES]
+    return tuple(sorted(kept, key=lambda line: -line.seconds))

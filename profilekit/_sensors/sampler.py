@@ -1,0 +1,240 @@
+"""Sampling the foreground thread's stack without bias.
+
+Another thread can look only once it has the GIL. Left alone it would get that where the program lets
+it go, in sleeps and tensor operations, and never see the Python code between them. So the moments of
+the samples are drawn ahead, and just before each, Python's switch interval is lowered to make the
+program hand the GIL over at once. C code that holds the GIL makes a sample late; that sample then
+stands for every moment that passed meanwhile.
+"""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import itertools
+import operator
+import random
+import sys
+import time
+from collections.abc import Callable
+from types import CodeType
+from typing import NamedTuple
+
+from .._data.keys import EVAL, Path
+from .._errors import ignoring
+from .._record.registry import Registry
+from .._threads import HiddenThread, native
+from . import frames
+from .resources import GarbageTimer
+
+# The gap between samples grows with the square of the loop's age, until that is a minute.
+_SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.4
+_FULL_AGE = 60.0
+# While it waits for the GIL the sampler wakes at each switch interval, so a short one can keep a core
+# busy. If sampling takes over this share of a core, the longer is used.
+_FINE_INTERVAL, _COARSE_INTERVAL = 2e-6, 2e-4
+_MOST_CPU = 0.15
+_MAX_SAMPLES = 4096
+# Library frames inside the program's innermost one are kept to this depth.
+_LIBRARY_DEPTH = 40
+_PR_SET_TIMERSLACK = 29
+
+# A frame's code and line. A library's frames have line 0, and a call of a jitted function is None.
+Stack = tuple[tuple[CodeType, int] | None, ...]
+
+
+class Sample(NamedTuple):
+    elapsed: float
+    seconds: float
+    """The time that it stands for."""
+    gc_seconds: float
+    """The part of that which the garbage collector took."""
+    path: Path
+    stack: Stack
+
+
+class SwitchInterval:
+    """Lowers Python's switch interval for a moment, while the program goes on seeing and setting its own."""
+
+    def __init__(self) -> None:
+        self._get, self._set = sys.getswitchinterval, sys.setswitchinterval
+        self.programs = self._get()
+        self._lowered: float | None = None
+        self._lock = native.RLock()
+        vars(sys).update(getswitchinterval=self._get_programs, setswitchinterval=self._set_programs)
+
+    def _get_programs(self) -> float:
+        with self._lock:
+            return self.programs if self._get() == self._lowered else self._get()
+
+    def _set_programs(self, interval: float, /) -> None:
+        with self._lock:
+            self._set(interval)
+            self.programs, self._lowered = self._get(), None
+
+    def lower(self, interval: float) -> None:
+        with self._lock:
+            self.programs = self._get_programs()
+            self._set(min(interval, self.programs))
+            self._lowered = self._get()
+
+    def restore(self) -> None:
+        with self._lock:
+            if self._get() == self._lowered:
+                self._set(self.programs + 1e-7)  # Python rounds it down to whole microseconds
+            self._lowered = None
+
+    def remove(self) -> None:
+        self._lock = native.RLock()  # in a forked child, the sampler may have held it
+        self.restore()
+        if sys.getswitchinterval == self._get_programs:
+            vars(sys).update(getswitchinterval=self._get, setswitchinterval=self._set)
+
+
+class Sampler:
+    """Keeps a bounded list of samples, taken on a hidden thread. Raises RuntimeError if that cannot start."""
+
+    def __init__(self, registry: Registry, garbage: GarbageTimer) -> None:
+        self._registry, self._garbage = registry, garbage
+        self._random = random.Random()
+        self._samples: list[Sample] = []
+        # Each distinct stack is stored once.
+        self._stacks: dict[Stack, Stack] = {}
+        self._lock = native.RLock()
+        self.taken = 0
+        self._young_since = time.perf_counter()
+        self._stopped, self._is_young_again = False, False
+        self._wakeup = native.allocate_lock()
+        self._wakeup.acquire()
+        self._interval = SwitchInterval()
+        try:
+            self._thread = HiddenThread(self._run)
+        except RuntimeError:
+            self._interval.remove()
+            raise
+
+    def samples(self) -> list[Sample]:
+        with self._lock:
+            self._move_to_validation()
+            return self._samples[:]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._samples = []
+
+    def sample_often(self) -> None:
+        """Start again from the shortest gap, as the loop has only now begun."""
+        self._young_since = time.perf_counter()
+        self._wake()
+
+    def stop(self, wait: bool = True) -> None:
+        """Without `wait`, for a forked child, which does not have the thread."""
+        self._stopped = True
+        self._wake()
+        if wait:
+            self._thread.join(0.2)
+        self._interval.remove()
+
+    def _wake(self) -> None:
+        with ignoring(RuntimeError):  # it has been woken already
+            self._wakeup.release()
+
+    def _gap(self) -> float:
+        """A fixed period could lock on to the loop's own."""
+        age = min(1.0, (time.perf_counter() - self._young_since) / _FULL_AGE)
+        return max(_SHORTEST_GAP, _LONGEST_GAP * age**2) * self._random.uniform(0.5, 1.5)
+
+    def _run(self) -> None:
+        if sys.platform == "linux":  # or each of this thread's waits lasts at least 50 microseconds
+            ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+        gap = self._gap()
+        moment, busy = time.perf_counter() + gap, 0.0
+        try:
+            while not self._stopped:
+                # Getting the GIL back takes up to one of the program's own intervals.
+                rest = moment - time.perf_counter() - self._interval.programs - 0.002
+                if rest > 0:
+                    self._interval.restore()
+                    if self._wakeup.acquire(timeout=rest):
+                        gap = self._gap()
+                        moment = time.perf_counter() + gap
+                        continue
+                cpu = time.thread_time()
+                self._interval.lower(_COARSE_INTERVAL if busy > _MOST_CPU else _FINE_INTERVAL)
+                record, now = self._sample_at(moment)
+                seconds = 0.0
+                while moment <= now:
+                    seconds, gap = seconds + gap, self._gap()
+                    moment += gap
+                if seconds:
+                    record(seconds)
+                    busy += 0.05 * (min(1.0, (time.thread_time() - cpu) / seconds) - busy)
+        finally:
+            self._interval.restore()
+
+    def _sample_at(self, moment: float) -> tuple[Callable[[float], object], float]:
+        """Wait for the moment and look. Returns what stores the sample, given its seconds; and the time."""
+        registry, thread = self._registry, self._registry.stacks.foreground
+        # Until the first section or step, the main thread is the one that imports and builds.
+        ident = thread.ident if thread else vars(sys.modules["threading"])["_main_thread"].ident
+        collected, _ = self._garbage.read()
+        (_, now, reading, path), stack = frames.capture(
+            ident,
+            frames.call(self._wakeup.acquire, True, max(0.0, moment - time.perf_counter())),
+            frames.call(time.perf_counter),
+            frames.call(registry.clock),
+            frames.call(operator.attrgetter("stack.top.path"), thread) if thread else iter([()]),
+        )
+        total, ended = self._garbage.read()
+        in_gc = min(1.0, (total - collected) / (now - moment)) if now > moment and ended >= moment else 0.0
+        elapsed = reading - (now - moment) / 2 - registry.progress.origin
+        return lambda seconds: self._store(
+            Sample(elapsed, seconds, seconds * in_gc, path, _stored(stack))
+        ), now
+
+    def _store(self, sample: Sample) -> None:
+        with self._lock:
+            self._samples.append(sample._replace(stack=self._stacks.setdefault(sample.stack, sample.stack)))
+            self.taken += 1
+            self._move_to_validation()
+            if len(self._samples) >= _MAX_SAMPLES:
+                self._samples = self._resampled(_MAX_SAMPLES // 2)
+                self._stacks = {each.stack: each.stack for each in self._samples}
+
+    def _resampled(self, count: int) -> list[Sample]:
+        """At most this many samples, picked at even intervals of the time that they stand for."""
+        step = sum(sample.seconds for sample in self._samples) / count
+        kept, position = [], self._random.uniform(0, step)
+        for sample in self._samples:
+            picks, position = divmod(position + sample.seconds, step)
+            if picks:
+                scale = picks * step / sample.seconds
+                kept.append(sample._replace(seconds=picks * step, gc_seconds=sample.gc_seconds * scale))
+        return kept
+
+    def _move_to_validation(self) -> None:
+        """Follow an adapter that has found, after the fact, that some time was part of a validation."""
+        moved, samples, when = self._registry.found_to_be_validation, self._samples, operator.itemgetter(0)
+        while moved:
+            start, end, around = moved.popleft()
+            depth = len(around)
+            for index in range(
+                bisect.bisect(samples, start, key=when), bisect.bisect(samples, end, key=when)
+            ):
+                path = samples[index].path
+                is_part = len(path) == depth or path[depth].origin.startswith("profilekit:")
+                if path[:depth] == around and EVAL not in path and is_part:
+                    samples[index] = samples[index]._replace(path=(*around, EVAL, *path[depth:]))
+
+
+def _stored(stack: list[frames.Frame]) -> Stack:
+    """The stack without its globals, and without lines that would only tell equal stacks apart."""
+    if stack and stack[-1].line == stack[-1].code.co_firstlineno and stack[-1].code.co_name[0] != "<":
+        stack = stack[:-1]  # it has only just been called, so the time before was its caller's
+    own = frames.innermost_own([frame.code for frame in stack])
+    if own is None:
+        return ()
+    kept = itertools.islice(stack, own + 1 + _LIBRARY_DEPTH)
+    stored = tuple((frame.code, frame.line if frames.is_own(frame.code) else 0) for frame in kept)
+    is_jitted = "jax" in sys.modules and frames.calls_jitted_function(stack[own])
+    return (*stored, None) if is_jitted else stored
