@@ -5,6 +5,7 @@ This module loads with the package, so all that is slow to import waits for the 
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -44,6 +45,7 @@ class _DefaultVerbs(Verbs):
                 from ._process.default_run import DefaultRun
 
             with _threads.LOCK:
+                _register_parents_fork_hooks()
                 self.loaded = self.loaded or DefaultRun(self.link)
         return self.loaded
 
@@ -143,25 +145,29 @@ def reset() -> None:
 
 
 def _before_fork() -> None:
+    _threads.block_signals_for_fork()
     _threads.hide_from_fork_warning()
-    if verbs.loaded is not None:
-        verbs.loaded.before_fork()
-
-
-def _after_fork_in_parent() -> None:
-    _threads.keep_fork_filter_if_needed()
-    if verbs.loaded is not None:
-        verbs.loaded.after_fork()
 
 
 def _after_fork_in_child() -> None:
     _threads.reset_after_fork()
-    if verbs.loaded is not None:
-        verbs.loaded.become_child()
+    try:
+        if verbs.loaded is not None:
+            verbs.loaded.become_child()
+    finally:
+        _threads.unblock_after_fork()
 
 
-# These cannot be removed again, so they are registered once, and do next to nothing without a run.
+@functools.cache
+def _register_parents_fork_hooks() -> None:
+    """Ours must run first and last, so they are registered after those of the modules that a run imports."""
+    import logging  # noqa: F401
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before_fork, after_in_parent=_threads.keep_fork_filter_if_needed)
+        os.register_at_fork(after_in_parent=_threads.unblock_after_fork)
+
+
+# A hook cannot be removed again, so each is registered once. This one also serves separate profilers.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-    )
+    os.register_at_fork(after_in_child=_after_fork_in_child)

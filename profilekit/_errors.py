@@ -22,7 +22,7 @@ def reraise_if_from_handler(error: BaseException) -> None:
     # The `signal` module's own functions are ten times slower, and would swallow a ValueError.
     handlers = {_code_of(_signal.getsignal(number)) for number in _signal.valid_signals()}
     for interrupted, frame in itertools.pairwise(frames):
-        # A handler may have uninstalled itself by now, or have deleted its arguments, but seldom both.
+        # Either test can miss: a handler may have uninstalled itself by now, or deleted its arguments.
         if frame.f_code in handlers or _was_given(frame, interrupted):
             raise error
 
@@ -36,6 +36,7 @@ def _code_of(handler: object) -> object:
 
 
 def _was_given(frame: FrameType, argument: FrameType) -> bool:
+    """A handler is called with the frame that it interrupted, and hardly any other function is."""
     names, star, _, values = inspect.getargvalues(frame)
     rest = values.get(star or "")
     given = [*map(values.get, names), *(rest if type(rest) is tuple else ())]

@@ -79,6 +79,7 @@ class Run:
         self._reporter.release()
         self.total_steps = settings.total_steps or self.total_steps
         self.steps_per_epoch = settings.steps_per_epoch or self.steps_per_epoch
+        self._lineage = own_lineage(settings.is_guest) if settings.dir else None
         registry.set_clock(settings.clock)
         self._reporter.configure(settings, file_writers(settings, registry))
         self._device.configure(settings.device, settings.sync)
@@ -149,6 +150,10 @@ class Run:
         if self.is_active and self.registry.progress.leave_out_setup(self.elapsed):
             self._reschedule()
 
+    def forget_ancestors(self) -> None:
+        """For a daemon, which carries the run on and is nobody's helper."""
+        self._lineage = self._lineage and replace(self._lineage, ancestors=())
+
     def backdate(self, origin: float) -> None:
         """Count elapsed time from this earlier reading of the clock."""
         self.registry.progress.origin = origin
@@ -210,7 +215,7 @@ class Run:
             job=job.name,
             declared_pauses=progress.declared_pauses,
             resumed_from=self._resumed_from,
-            lineage=own_lineage(self.settings.is_guest) if self.settings.dir else None,
+            lineage=self._lineage,
             loop_marks=self._history.marks(),
             loader=registry.loader,
             eval_is_inferred=registry.eval_is_inferred,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import functools
 import importlib.util
+import operator
 import os
 import signal
 import sys
@@ -90,6 +92,28 @@ def signals_blocked(numbers: Iterable[int] | None = None) -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+# Signals wait while the process forks. A child would lose one that came before it had given our handlers
+# back; and in the parent, what a handler raises inside any library's fork hook is thrown away.
+
+
+class _Forking(native._local):  # type: ignore[misc]  # noqa: SLF001
+    restore_mask: Callable[[], object] = int
+
+
+_forking = _Forking()
+# This is made of C functions only, so that the handler of a waiting signal runs after `fork` has returned.
+unblock_after_fork = functools.partial(operator.methodcaller("restore_mask"), _forking)
+
+
+def block_signals_for_fork() -> None:
+    import ctypes
+
+    set_mask, before = ctypes.PyDLL(None).pthread_sigmask, ctypes.create_string_buffer(128)
+    set_mask(int(signal.SIG_BLOCK), None, before)
+    _forking.restore_mask = functools.partial(set_mask, int(signal.SIG_SETMASK), before, None)
+    set_mask(int(signal.SIG_BLOCK), b"\xff" * 128, None)
 
 
 # Python 3.12 and later warn when a process with threads forks, because another thread may hold a

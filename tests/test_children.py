@@ -381,3 +381,37 @@ def test_a_later_run_with_only_its_own_profiler_is_the_folders_run(programs, tmp
     for source in ("profilekit.step(5)", "with profilekit.Profiler() as own: own.step(7)"):
         programs.run(f"import profilekit\n{source}", env={"PROFILEKIT_DIR": "runs"})
     assert profilekit.load(tmp_path / "runs").step == 7
+
+
+def test_a_daemons_own_forks_are_its_workers(run):
+    result = run(
+        """
+    profilekit.start(outputs=[])
+    if os.fork():
+        os._exit(0)
+    time.sleep(0.2)
+    item(0)
+    if os.fork() == 0:
+        item(1), time.sleep(0.6), item(2)
+        sys.exit()
+    os.wait()
+    print(profilekit.finish()["item"].count)
+    """,
+        "fork",
+    )
+    assert result.stdout == "3\n"
+
+
+def test_a_helper_that_outlives_the_run_does_not_become_the_folders_run(programs, tmp_path):
+    source = """
+        import os, subprocess, sys, time, profilekit
+        with profilekit.track("work"):
+            if sys.argv[1:]:
+                print(flush=True), time.sleep(0.5)
+            else:
+                profilekit.step(20)
+                helper = f"{sys.executable} {__file__} helper &"
+                subprocess.Popen(helper, shell=True, stdout=subprocess.PIPE).stdout.readline()
+    """
+    programs.run(source, env={"PROFILEKIT_DIR": "runs"})
+    assert (len(os.listdir(tmp_path / "runs")), profilekit.load(tmp_path / "runs").step) == (2, 20)

@@ -108,6 +108,12 @@ SIGNALLED = {
         work(); faulthandler.register(signal.SIGTERM, os.open(os.devnull, os.O_WRONLY))
         kill_self(); print("alive", faulthandler.unregister(signal.SIGTERM), flush=True)
         print(faulthandler.unregister(signal.SIGTERM), flush=True); kill_self()""",
+    "another thread has tried to set a handler": """
+        def attempt():
+            try: signal.signal(signal.SIGTERM, print)
+            except ValueError: pass
+        work(); thread = threading.Thread(target=attempt); thread.start(); thread.join()
+        kill_self(); print("too late", flush=True)""",
     "it has forked": """
         work()
         if os.fork() == 0: os._exit(0)
@@ -119,6 +125,20 @@ SIGNALLED = {
 @pytest.mark.slow
 def test_signals_act_as_without_us_and_the_totals_come_once(same, name):
     assert same(SIGNALLED[name]).count("Untracked") == 1
+
+
+def test_a_timeout_that_comes_during_a_fork_is_not_lost_in_the_fork_hooks(outcome):
+    status, stdout, _ = outcome("""
+        import ctypes, functools
+        def alarm(*a): raise TimeoutError
+        signal.signal(signal.SIGALRM, alarm)
+        os.register_at_fork(before=functools.partial(ctypes.PyDLL(None)["raise"], int(signal.SIGALRM)))
+        work()
+        try:
+            if os.fork() == 0: os._exit(0)
+            time.sleep(5)
+        except TimeoutError: print("timed out", signal.pthread_sigmask(signal.SIG_BLOCK, []))""")
+    assert (status, stdout) == (0, "timed out set()\n")
 
 
 ORDINARY = {

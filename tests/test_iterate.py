@@ -1,5 +1,6 @@
 import io
 import itertools
+from collections import abc
 
 import pytest
 from pytest import approx
@@ -149,3 +150,10 @@ def test_each_epoch_of_a_loader_that_is_its_own_iterator_is_a_pass(make):
     assert [sum(loader) for _ in range(3)] == [6] * 3
     section = profiler.snapshot()[Stat.DATA_LOAD]
     assert (section.count, section.passes) == (9, 3)
+
+
+@pytest.mark.parametrize("original", [[1], iter([1]), (x for x in [1]), {1}, Epochs(), Delegating()])
+def test_it_has_the_protocols_of_the_original_and_no_others(make, original):
+    tracked = make().iterate(original)
+    for protocol in (abc.Sized, abc.Iterable, abc.Iterator, abc.Container, abc.Reversible, abc.Sequence):
+        assert isinstance(tracked, protocol) == isinstance(original, protocol)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
 MASK = "***"
+# Joins the name of a mapping to that of one of its entries.
+_INSIDE = "\n"
 
 
 def mask(item: Any, name: str = "") -> Any:
     """A copy of JSON data, such as a config or a command line, with each secret replaced by `MASK`.
 
-    `name` is what the item is called, with the names around it in front, as in `wandb.key`.
+    `name` is what the item is called.
     """
     if item is None or isinstance(item, bool):
         return item
@@ -21,16 +24,31 @@ def mask(item: Any, name: str = "") -> Any:
         return _mask_entries(item, name)
     if isinstance(item, list):
         return [mask(part, _name_before(item, index) or name) for index, part in enumerate(item)]
-    return _mask_text(item, name) if isinstance(item, str) else item
+    if not isinstance(item, str):
+        return item
+    # One word of a command line, or one variable, whose value may hold spaces.
+    if (whole := re.fullmatch(r"([\w.+-]{1,80})=([^=]+)", item)) and _holds_secret(whole[1], whole[2]):
+        return f"{whole[1]}={MASK}"
+    return _mask_json(item) or _mask_text(item, name)
+
+
+def _mask_json(text: str) -> str | None:
+    """JSON text with its secrets masked; None if it is not JSON, or has none."""
+    try:
+        data = json.loads(text) if text.startswith(("[", "{")) else None
+        return json.dumps(masked) if (masked := mask(data)) != data else None
+    except (ValueError, RecursionError):
+        return None
 
 
 def _mask_entries(entries: dict[str, Any], name: str) -> dict[str, Any]:
-    outer = name.rpartition(".")[2]
-    names = {key: f"{outer}.{key}" for key in entries}
+    outer = name.rpartition(_INSIDE)[2]
+    names = {key: f"{outer}{_INSIDE}{key}" for key in entries}
     by_role = {key.lower().removeprefix("parameter"): key for key in entries}
     label = by_role.get("name") or by_role.get("key")
-    if label and "value" in by_role:  # as in Kubernetes' lists of environment variables
-        names.update({label: "", by_role["value"]: str(entries[label])})
+    value = by_role.get("value") or by_role.get("val")
+    if label and value:  # as in Kubernetes' lists of environment variables
+        names.update({label: "", value: str(entries[label])})
     return {_mask_text(key, "id"): mask(value, names[key]) for key, value in entries.items()}
 
 
@@ -53,29 +71,37 @@ def _any_of(words: str) -> str:
 
 
 # Words that may follow the one that matters, as in HF_TOKEN_2 and api_key_prod.
-_TRAILER = rf"(?:_{_any_of('prod production dev test staging old new ro rw read write b64 value str')})*$"
+_TRAILER_WORD = _any_of("prod production dev test ci staging old new ro rw read write b64 value str")
+_TRAILER = rf"(?:_{_TRAILER_WORD})*$"
 _SECRET_NAME = re.compile(
-    r"passw(or)?d|pass_?phrase|passcode|secret|credential|authorization|conn(ection)?_?str|webhook"
+    r"pass_?w(or)?d|pass_?phrase|passcode|secret|credential|authorization|conn(ection)?_?str|webhook"
     + "|"
     + _any_of(
         "api app access private priv auth account signing ssh license encryption master service subscription "
         "client consumer deploy admin storage wandb openai anthropic comet aws azure hf"
     )
     + r"_?keys?(?![a-z])|(access|api|auth|refresh|bearer)_?token(?!izer)"
-    + rf"|(^|_){_any_of('pwd pw auth oauth creds cookies? dsn pat jwt bearer sas')}{_TRAILER}"
+    + "|pwd(_|$)|(^|_)"
+    + _any_of("pw auth oauth creds cookies? dsn pat jwt bearer sas psk mnemonic")
+    + _TRAILER
 )
 # These endings are secrets too, except after the words that training configs put before them.
 _ORDINARY_BEFORE = {
     "token": _any_of(
         "bos eos pad unk sep cls mask eot eod eol eom boi eoi sos start end stop special image img video "
         "audio vision class per max min num n next first last placeholder initializer blank prefix suffix "
-        "middle padding unknown delimiter think thinking sentinel instance register"
+        "middle padding unknown delimiter think thinking sentinel instance register oov lang task concept"
     ),
-    "pass": _any_of("forward backward fwd bwd first second last single multi one two low high band num n by"),
+    "pass": _any_of(
+        "forward backward fwd bwd first second last single multi one two low high band num n by over com"
+    ),
 }
 _ENDING = re.compile(rf"(?:(?P<before>[a-z]+)_?)??(?P<word>token|pass){_TRAILER}")
 # Under these, a value is a secret unless it reads as a word: `sort_key=length` is not.
 _KEY_ENDING = re.compile(rf"(^|_)keys?{_TRAILER}")
+_ORDINARY_KEY = re.compile(
+    _any_of("sort label text metric input output image data target checkpoint model state")
+)
 _SUSPECT_NAME = re.compile(r"(^|_)(tokens?|keys?|pass|auth|pin|sig|signature|login|session|p|k|t|a)(_|$)")
 # Under these, a long string of random digits is what it says.
 _DIGEST_NAME = re.compile(r"(^|_)(commit|sha|hash|rev|revision|checksum|md|digest|uuid|id|fingerprint|git)$")
@@ -87,24 +113,38 @@ def _words(name: str) -> str:
 
 
 def _holds_secret(name: str, value: Any) -> bool:
-    own_name = name.rpartition(".")[2]
-    words, own_words = _words(name), _words(own_name)
-    # The name around it counts only for a bare word, as in `wandb.key`.
-    if _SECRET_NAME.search(words if own_words == "key" else own_words):
+    outer, _, own = name.rpartition(_INSIDE)
+    words = _words(own)
+    if _is_setting(value):
+        return False
+    # The name around it counts only for a bare word, as in `key` inside `wandb`.
+    if _SECRET_NAME.search(f"{_words(outer)}_key" if words == "key" else words):
         return True
-    if ending := _ENDING.search(own_words):
-        return not re.fullmatch(_ORDINARY_BEFORE[ending["word"]], ending["before"] or "")
+    if ending := _ENDING.search(words):
+        return _might_be_random(value) or not re.fullmatch(
+            _ORDINARY_BEFORE[ending["word"]], ending["before"] or ""
+        )
     if not isinstance(value, str) or not value:
         return False
-    if _KEY_ENDING.search(own_words):
-        is_variable = own_name.isupper() and not re.search(r"sort|label|text|metric|input|output", own_words)
+    if _KEY_ENDING.search(words):
+        is_variable = own.isupper() and not _ORDINARY_KEY.search(words)
         return is_variable or not all(map(_PLAIN_WORD.fullmatch, re.split(r"[\W_]+", value)))
-    return bool(_SUSPECT_NAME.search(own_words)) and _might_be_random(value)
+    is_suspect = _SUSPECT_NAME.search(words) or re.search(r"(tokens|keys)$", _words(outer))
+    return bool(is_suspect) and _might_be_random(value)
+
+
+def _is_setting(value: Any) -> bool:
+    """A small number, or a vocabulary's marker such as `<pad>`, is no secret under any name."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"<[\w|/]{1,24}>|-?\d{1,3}", value))
+    return isinstance(value, (int, float)) and abs(value) < 1000
 
 
 # Shapes
 
-_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}|[A-Z]{1,5})?(?:[A-Z][a-z]{2,12}){0,4}\d{0,2}")
+# Such as `length`, `BLEU4`, `inputIds`, `mAP50` and `imagenet1k`.
+_PLAIN_WORD = re.compile(r"(?:[a-z]{1,16}|[A-Za-z]{1,4})?(?:[A-Z][a-z]{2,12}){0,4}(?:\d{1,2}[a-z]{0,3})?")
+# Private keys, and tokens whose issuers give them a prefix.
 _KNOWN_TOKEN = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|$)"
     r"|(?<![A-Za-z0-9])(?:"
@@ -121,25 +161,33 @@ _IN_CONTEXT = [
     for pattern in (
         r"://[^/\s:@]*:(?!\d{1,5}/)(?P<secret>\S+)@",  # a URL's password, which may hold / and @
         r"://(?!git@)(?P<secret>[^/\s:@]+)(?::?@|:(?<=\w{12}:)\*\*\*@)",  # a token in place of the user
-        r"(?:^|\s)[\w.-]+:(?!//)(?P<secret>[^\s@]+)@(?!sha256:)[\w.-]",  # user:password@host
+        r"(?:^|\s)[\w.-]+:(?P<secret>[^\s@/]+)@(?!sha256:|latest|\d+(?![\d.]))[\w.-]",  # user:password@host
+        r"\bmysql\w*\s[^\n]{0,200}?\s-p(?P<secret>\S+)",
+        r"\b(?:sshpass\s+-p\s*|login\s+\S+\s+password\s+)(?P<secret>\S+)",
         r"(?:^|\s)(?:-u|--user)[ =]?[\"']?[^\s:]+:(?P<secret>[^\s\"']+)",
         r"\b(?:authorization|cookie)\\?[\"']?\s*[:=]\s*\\?[\"']?(?P<secret>[^\n\"'\\]+)",
         r"\b(?:bearer|basic|token)\s+(?P<secret>(?=[a-z._-]*[\d=]|\S{20})[\w.~+/=-]{8,})",
         r"(?:hooks\.slack\.com/\w+|/webhooks?)/(?P<secret>[^\s\"']+)",
+        r"(?:[?&]code=|(?:token|secret|password|key)%3D)(?P<secret>[^\s&\"']{8,})",
+        r"\b(?:set|setenv|export)\s+[\w.-]{0,60}(?:secret|token|password)\w{0,20}\s+(?P<secret>[^\s=]+)",
         r"<[\w:]{0,40}(?:password|secret|token|key)>(?P<secret>[^<]+)</",
     )
 ]
-# `NAME=value`, `name: value`, `"name": "value"`, `--name value` and `login value`.
+# `NAME=value`, `name: value`, `"name": "value"`, `--name value`, `"--name", "value"` and `login value`.
 _NAME_IN_TEXT = re.compile(
-    r"(?<![\w.-])(?P<name>[\w.-]{1,80})(?:\\?[\"']?\]?[ \t]*(?P<sign>=>|[:=])[ \t]*|[ \t]+(?!--))"
+    r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
+    r"(?:\\?[\"']?\]?[ \t]*(?P<sign>=>|[:=])(?:\n(?=[ \t]))?[ \t]*|(?:[\"'],)?(?:[ \t]|\\\n)+(?!--))"
 )
+# Text in quotes, or in brackets, or up to a space or the next `name=`.
 _VALUE_IN_TEXT = re.compile(
     r"(?P<quote>\\?[\"'])(?P<quoted>.*?)(?:(?<!\\)(?P=quote)|$)|[\[({].*?(?:[\])}]|$)|(?:[^\s&;,]|[&;,](?!\s|$|[\w.-]+=))+",
     re.DOTALL,
 )
 _LONG_WORD = re.compile(r"[A-Za-z0-9+/_-]{20,}={0,2}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+# Letters that English does not put together.
 _NOT_IN_WORDS = re.compile(r"[^aeiouy]{4}|q[^uw]|[jvz][^aeiouy]|[^aeiouyn][jxzq]", re.IGNORECASE)
+# `Qwen2ForMaskedLM` is Qwen, 2, For, Masked and LM.
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
@@ -200,15 +248,20 @@ def _mask_opaque(text: str) -> str:
 
     def replace(match: re.Match[str]) -> str:
         word, before = match[0], text[max(0, match.start() - 40) : match.start()]
-        is_path = re.match(r"/[a-z]{3,}/", word) or (word.startswith("/") and before.endswith((".", "~")))
+        if re.search(r"https?:\S*$", before):  # a token may be a part of the address
+            return "/".join(MASK if _is_opaque(part) else part for part in word.split("/"))
+        folders = [part for part in word.split("/")[:-1] if part]
+        is_path = any(re.fullmatch(r"[a-z][a-z_-]{3,}", part) for part in folders) or (
+            re.search(r"(\w:|[.~])$", before) and word[0] == "/"
+        )
         if is_path or _DIGEST_NAME.search(_words(before)):
             return word
-        if re.search(r"://\S*$", before):  # keep the rest of a URL
-            return "/".join(MASK if _is_opaque(part) else part for part in word.split("/"))
         return MASK if _is_opaque(word) else word
 
     return _LONG_WORD.sub(replace, text)
 
 
 def _is_opaque(word: str) -> bool:
+    if re.fullmatch(r"[a-z\d]{1,16}([_-][a-z\d]{1,12})+", word) and not _UUID.match(word):  # a run's name
+        return False
     return len(word) >= 20 and (_is_random(word, 8) or bool(_UUID.match(word)))

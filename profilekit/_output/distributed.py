@@ -162,7 +162,8 @@ def _lightning_rank(world_size: int) -> int | None:
         return node or None  # the first process of a node has no LOCAL_RANK until the trainer starts
     if node is None and local >= world_size:
         return None  # it was left in the shell, with no job around it
-    # Lightning does not publish the node's size. Until the process group exists, zero or not will do.
+    # Lightning does not publish the node's size. Until the process group exists we only need to
+    # know whether this is rank 0, and any size gives that.
     return (node or 0) * (_number("LOCAL_WORLD_SIZE") or local + 1) + local
 
 

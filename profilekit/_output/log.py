@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 from typing import Any
 
 from .._notices import warn
@@ -12,9 +13,11 @@ from .._render.selection import Selection, Show
 from .._render.text import printable
 from .._render.totals import config_lines, totals_table
 from .._snapshot import Snapshot
+from .._threads import signals_blocked
 from .outputs import Output
 from .verdicts import Verdicts
 
+_TIMER_SIGNALS = [number for number in signal.Signals if number.name in ("SIGALRM", "SIGVTALRM", "SIGPROF")]
 # Longer than the main thread is held still after a signal, perhaps inside a handler.
 _PATIENCE = 1.5
 
@@ -40,6 +43,11 @@ class Log(Output):
         self._verdicts = Verdicts()
 
     def __call__(self, snapshot: Snapshot) -> None:
+        # `logging` swallows every exception, so an alarm's timeout must wait until we are out of it.
+        with signals_blocked(_TIMER_SIGNALS):
+            self._log(snapshot)
+
+    def _log(self, snapshot: Snapshot) -> None:
         if snapshot.ending and _is_stuck(self._logger):
             warn("the totals were not logged: another thread is stuck in a log handler")
             return

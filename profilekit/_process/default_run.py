@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import threading
 from collections.abc import Mapping
@@ -19,7 +18,7 @@ from .._record import compilers
 from .._record.block import Link
 from .._record.failures import Unseen
 from .._run import Run
-from .._saved.lineage import family_line
+from .._saved.lineage import process_ancestry
 from .._sensors import Sensor, frames
 from .._sensors.lines import LineSensor
 from .._sensors.resources import ResourceSensor
@@ -56,7 +55,6 @@ class DefaultRun:
         self._resources: ResourceSensor | None = None
         self._lines: LineSensor | None = None
         self._has_read_workers = False
-        self._masks_before_fork: dict[int, Any] = {}
 
     def run(self) -> Run:
         """The current run; the first call makes it."""
@@ -188,19 +186,9 @@ class DefaultRun:
             if self._hooks is None:
                 run.configure(settings)
                 self._started = started
+            if is_daemon:
+                run.forget_ancestors()
             self._install_hooks(run, takes_signals=started or is_daemon, watches_stalls=started or is_daemon)
-
-    # A signal that reached a child before it had given our handlers back would be lost.
-    # So signals wait while the process forks.
-
-    def before_fork(self) -> None:
-        if self._hooks is not None and (wanted := self._hooks.wanted_signals):
-            self._masks_before_fork[native.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-
-    def after_fork(self) -> None:
-        """In the parent and in the child."""
-        if (mask := self._masks_before_fork.pop(native.get_ident(), None)) is not None:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def become_child(self) -> None:
         """In a forked child: leave the parent's hooks, and record for the parent from now on."""
@@ -209,7 +197,6 @@ class DefaultRun:
         self._hooks = self._child = self._resources = self._lines = None
         if self._run is not None:
             self._run.release_in_child()
-        self.after_fork()
         if (run := self._run) is not None and run.is_active:
             # A program that forks by itself may be turning into a daemon, which carries on with its options.
             settings = run.settings.for_forked_child(run.elapsed)
@@ -242,10 +229,12 @@ class Child(Sensor):
     def poll(self, elapsed: float, stepped: bool) -> None:
         is_daemon = False
         if elapsed >= self._next_look and family.is_bare_fork():
-            is_daemon = family.is_daemon([pid for pid, _ in family_line()])
+            is_daemon = family.is_daemon([pid for pid, _ in process_ancestry()])
             self._next_look = float("inf") if is_daemon else elapsed + _LOOK_FOR_PARENT_EVERY
         if is_daemon or (stepped and self._is_feeding and not family.is_importing_main()):
             self._stop_feeding()
+            if is_daemon:
+                family.become_head()
             self._default.promote(self._run, self.settings, self._started, is_daemon)
 
     def release(self) -> None:
@@ -260,7 +249,10 @@ class Child(Sensor):
 
 
 class Hooks(Sensor):
-    """What a run installs in its process: an exit hook, signal handlers and the watcher thread."""
+    """What a run installs in its process: an exit hook, signal handlers and the watcher thread.
+
+    It measures nothing. It is a sensor so that the run polls it, and releases it however the run ends.
+    """
 
     def __init__(self, run: Run, reader: workers.WorkerReader | None) -> None:
         self._run, self._reader = run, reader
@@ -268,9 +260,9 @@ class Hooks(Sensor):
         self._signals: signals.Signals | None = None
         self._watcher: Watcher | None = None
 
-    @property
-    def wanted_signals(self) -> list[int]:
-        return self._signals.wanted if self._signals else []
+    def poll(self, elapsed: float, stepped: bool) -> None:
+        if self._signals is not None:
+            self._signals.take_again_on_main_thread()
 
     def watch(self, takes_signals: bool, watches_stalls: bool) -> None:
         """Start the watcher, or start it again with the run's new settings."""

@@ -10,13 +10,14 @@ import multiprocessing.util
 import os
 import threading
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
 FOLDER_PREFIX = "profilekit-"
 
-# A forked child inherits this, and so can tell that it is one.
-_imported_by = os.getpid()
+# The family's first process. A forked child inherits this, and so can tell that it is one.
+_head = types.SimpleNamespace(pid=os.getpid())
 
 
 def is_importing_main() -> bool:
@@ -26,9 +27,7 @@ def is_importing_main() -> bool:
 
 def is_bare_fork() -> bool:
     """Whether the program made this process with `os.fork`, and not with multiprocessing."""
-    return (
-        os.getpid() != _imported_by and multiprocessing.parent_process() is None and not is_importing_main()
-    )
+    return os.getpid() != _head.pid and multiprocessing.parent_process() is None and not is_importing_main()
 
 
 def is_inside_multiprocessing() -> bool:
@@ -40,7 +39,7 @@ def is_inside_multiprocessing() -> bool:
 
 
 def is_child() -> bool:
-    return is_importing_main() or multiprocessing.parent_process() is not None or os.getpid() != _imported_by
+    return is_importing_main() or multiprocessing.parent_process() is not None or os.getpid() != _head.pid
 
 
 def parent_pid() -> int:
@@ -51,7 +50,12 @@ def parent_pid() -> int:
 
 def is_daemon(ancestors: list[int]) -> bool:
     """Whether it is a bare fork that the program's first process has left to carry on alone."""
-    return is_bare_fork() and _imported_by not in ancestors
+    return is_bare_fork() and _head.pid not in ancestors
+
+
+def become_head() -> None:
+    """For a daemon, whose own forks are then its workers."""
+    _head.pid = os.getpid()
 
 
 def is_alive(pid: int) -> bool:

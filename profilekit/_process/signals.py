@@ -22,6 +22,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from types import FrameType
@@ -88,6 +89,7 @@ class Signals:
         self._handler.handle = self._handle
         # For each signal that we have: faulthandler's handler, and its flags without ours.
         self._taken: dict[int, tuple[int, int]] = {}
+        self._lacking_handler: set[int] = set()
         self._setters = {name: getattr(module, name) for module, name in _SETTERS}
         self._replacements: dict[str, Any] = {}
         self._fatal_signal: int | None = None
@@ -99,6 +101,13 @@ class Signals:
             setattr(module, name, self._replacements[name])
         for number in self.wanted:
             self._take(number)
+
+    def take_again_on_main_thread(self) -> None:
+        """Signals that were taken from another thread lack the Python handler."""
+        for number in list(self._lacking_handler) if self._lacking_handler and _on_main_thread() else ():
+            with self._lock:
+                self._release(number)
+                self._take(number)
 
     def has(self, number: int) -> bool:
         return number in self._taken
@@ -168,7 +177,8 @@ class Signals:
         @functools.wraps(setter)
         def set_handler(*args: Any, **kwargs: Any) -> Any:
             number = args[0] if args else kwargs.get("signum")
-            if number not in self.wanted:
+            # Off the main thread `signal.signal` only raises.
+            if number not in self.wanted or (setter is self._setters["signal"] and not _on_main_thread()):
                 return setter(*args, **kwargs)
             with self._lock:
                 self._release(number)
@@ -188,6 +198,7 @@ class Signals:
             # Only the main thread can set a Python handler. Elsewhere a harmless C function stands in.
             if not self._set_python_handler(number, self._handler):
                 self._libc.signal(int(number), self._libc.abs)
+                self._lacking_handler.add(number)
             # Walking the stacks of other threads while they run can crash the process.
             self._setters["register"](number, file=_NO_FILE, all_threads=False, chain=True)
             action = self._action(number)
@@ -197,6 +208,7 @@ class Signals:
     def _release(self, number: int) -> None:
         if number in self._taken and self._has_arrived(number):
             self._note(number)
+        self._lacking_handler.discard(number)
         handler, _ = self._taken.pop(number, (None, 0))
         # If C code has replaced our handler, `unregister` would replace that in turn.
         if handler and self._action(number).handler == handler:
@@ -232,3 +244,7 @@ class Signals:
         for _ in range(100):  # a second signal's handler may be installing itself again just now
             self._libc.signal(int(number), None)
             signal.raise_signal(number)
+
+
+def _on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident

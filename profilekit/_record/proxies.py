@@ -101,7 +101,15 @@ def is_known_by_name(thing: Any) -> bool:
 compilers.skip(TrackedCallable.__call__.__code__)
 
 
-class TrackedIterable(_Proxy):
+class _ClaimsNothing(type(_Proxy)):  # type: ignore[misc]
+    """Hides a proxy's methods from checks such as `isinstance(x, Sized)`, which then go by the original."""
+
+    @property
+    def __mro__(cls) -> tuple[type, ...]:
+        return (object,)
+
+
+class TrackedIterable(_Proxy, metaclass=_ClaimsNothing):
     """What `iterate` returns for a loader: each pass over it is timed."""
 
     def __iter__(self) -> Iterator[Any]:
@@ -110,7 +118,7 @@ class TrackedIterable(_Proxy):
         return TrackedIterator(iterator, block, seconds, self.__wrapped__)
 
 
-class TrackedIterator(_Proxy):
+class TrackedIterator(_Proxy, metaclass=_ClaimsNothing):
     """Times each item. `start_up` is what it took to get this iterator from `source`."""
 
     def __init__(self, iterator: Any, block: Block, start_up: float = 0.0, source: Any = None) -> None:

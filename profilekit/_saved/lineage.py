@@ -9,9 +9,11 @@ from .._data.figures import Figures, Lineage
 from .._errors import ignoring
 
 _MAX_ANCESTORS = 16
+# A run that is alive has written its dump within this many seconds, by default.
+_LONGEST_SILENCE = 120.0
 
 
-def family_line() -> list[tuple[int, str]]:
+def process_ancestry() -> list[tuple[int, str]]:
     """This process and its ancestors: each one's pid, and a name that a later process will not share."""
     line: list[tuple[int, str]] = []
     pid = os.getpid()
@@ -25,7 +27,7 @@ def family_line() -> list[tuple[int, str]]:
 
 
 def own_lineage(is_guest: bool) -> Lineage:
-    process, *ancestors = (name for _, name in family_line())
+    process, *ancestors = (name for _, name in process_ancestry())
     return Lineage(process, tuple(ancestors), is_guest)
 
 
@@ -37,16 +39,19 @@ def process_tag(process: str) -> str:
 def is_helper_of(run: Figures, other: Figures) -> bool:
     """Whether `run` only served `other`, as a library's profiler or a subprocess does.
 
-    A process that launches the training and takes no step itself has no helpers that step.
+    A subprocess that takes steps is no helper of a parent that takes none: that parent only launched it.
     """
     if run.lineage is None or other.lineage is None:
         return False
     if run.lineage.process == other.lineage.process:
         return run.lineage.is_guest and not other.lineage.is_guest
-    # Lightning's rank 0 launches the other ranks, which are no helpers.
-    if other.lineage.process not in run.lineage.ancestors or other.rank != run.rank:
+    if other.rank != run.rank:  # Lightning's rank 0 launches the other ranks
         return False
     has_steps, other_has_steps = (each.step > each.start_step for each in (run, other))
-    if has_steps != other_has_steps:
-        return other_has_steps
-    return not other.final or (other.taken_at or 0.0) >= (run.started_at or 0.0)
+    ran_meanwhile = (other.taken_at or 0.0) + (0.0 if other.final else _LONGEST_SILENCE) >= (
+        run.started_at or 0.0
+    )
+    if other.lineage.process not in run.lineage.ancestors:
+        # A helper that was started in the background has lost its parent.
+        return other_has_steps and not has_steps and ran_meanwhile
+    return other_has_steps if has_steps != other_has_steps else ran_meanwhile or not other.final

@@ -21,6 +21,8 @@ from .lineage import is_helper_of, process_tag
 # Enough to see where the latest launch begins, without reading a folder's whole past.
 _FILES_PER_RANK = 3
 _FILES_OF_OTHER_JOBS = 100
+# A run with no steps may be a helper of any of these, whatever its ancestors.
+_RECENT_FILES = 20
 
 
 def load(path: str | os.PathLike[str]) -> Snapshot:
@@ -78,7 +80,8 @@ def _latest_run(folder: Path, names: list[re.Match[str]]) -> tuple[Path, Snapsho
         tags = set(map(process_tag, (run.lineage.process, *run.lineage.ancestors)))
         if not run.lineage.is_guest:
             tags.discard(process_tag(run.lineage.process))
-        related = (folder / name.string for name in names if name["process"] in tags)
+        recent = names[:_RECENT_FILES] if run.step <= run.start_step else []
+        related = (folder / name.string for name in names if name["process"] in tags or name in recent)
         unseen = (file for file in related if file not in seen)
         served = next((each for each in _readable(unseen) if is_helper_of(run, each[1])), None)
         if served is None:
