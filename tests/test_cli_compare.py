@@ -108,3 +108,52 @@ def test_bad_input_is_status_2_and_never_1(saved, tmp_path):
     ]:
         status, out, err = cli("compare", *arguments)
         assert (status, out) == (2, "") and cause in err
+
+
+@pytest.fixture
+def counted(make, clock, tmp_path):
+    def run(name, steps, seconds, closing_save=0, **units):
+        with make(dir=tmp_path / name) as profiler:
+            for _ in range(steps):
+                spend(profiler, clock, Stat.TRAIN_STEP, seconds)
+                profiler.count(**units)
+            spend(profiler, clock, Stat.CHECKPOINT, closing_save)
+        return tmp_path / name
+
+    return run
+
+
+def test_work_per_second_decides_when_both_runs_count_the_same_unit(counted):
+    small, large = counted("a", 200, 0.1, samples=8), counted("b", 50, 0.2, samples=32)
+    status, out, _ = cli("compare", small, large, "--fail-above", "10%")
+    assert status == 0 and "B is 2.0x faster than A, in samples per second" in out
+    assert cells(out, "samples/s") == ["80", "160", "+100.0%"]
+    assert cli("compare", large, small, "--fail-above", "10%").status == 1
+    status, out, _ = cli("compare", small, counted("c", 50, 0.2, tokens=32), "--fail-above", "10%")
+    assert status == 1 and "B is 2.0x slower than A, per step" in out
+
+
+def test_a_closing_save_is_left_out(counted):
+    status, out, _ = cli(
+        "compare", counted("a", 300, 0.01, 1), counted("b", 100, 0.01, 1), "--fail-above", "1%"
+    )
+    assert status == 0 and "B takes the same time per step as A" in out
+    assert "Paid once, and left out: 1.00 s of A, 1.00 s of B." in out
+
+
+def test_more_than_two_runs_are_each_judged_against_the_first(saved):
+    runs = [saved({Stat.DATA_LOAD: seconds, Stat.TRAIN_STEP: 0.1}) for seconds in (0.1, 0, 0.3)]
+    status, out, _ = cli("compare", *runs, "--fail-above", "10%")
+    assert status == 1 and " ".join(cells(out, "Whole step")) == "200 ms 100 ms 400 ms"
+    assert "B is 2.0x faster than A" in out and "C is 2.0x slower than A" in out
+    assert "In A: Data load is 50% of the loop" in out and "In B: The model's own work" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("report.md", "## profilekit"), ("report.html", "<!doctype html")]
+)
+def test_a_report_is_written_in_the_format_that_its_name_says(saved, tmp_path, name, start):
+    a, b = saved({HOSTILE: 0.1, Stat.TRAIN_STEP: 0.1}), saved({Stat.TRAIN_STEP: 0.1})
+    assert cli("compare", a, b, "-o", tmp_path / name).status == 0
+    report = (tmp_path / name).read_text(encoding="utf-8")
+    assert report.lower().startswith(start) and "2.0x faster" in report and "<script>alert" not in report

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="n
 DATA, FORWARD, BACKWARD, OPTIMIZER = "Data load", "Forward", "Backward", "Optimizer"
 
 SCRIPT = """
-import io, itertools, json, sys, threading
+import io, itertools, json, pickle, sys, threading
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
@@ -200,6 +200,32 @@ def eta():
             train(x)
         validate(loader(8, seconds=4))
 
+def rollouts():
+    for _ in range(20):
+        validate([torch.ones(2)] * 30)
+        train(torch.ones(2))
+
+def inference():
+    validate(loader(40, seconds=9))
+
+def slow_data():
+    for x in loader(40, seconds=9):
+        train(x)
+
+def final_test_pass():
+    for epoch in range(3):
+        for _ in range(10):
+            train(torch.ones(2))
+        validate([torch.ones(2)] * 10)
+        torch.save(Large(), io.BytesIO())
+    validate([torch.ones(2)] * 60)
+    torch.save(Large(), io.BytesIO())
+
+def pickling():
+    for x in loader(3):
+        train(x)
+        pickle.dumps(x)
+
 profilekit.finish()  # the first run has the time before the fake clock took over
 for name in sys.argv[1:]:
     model = Model()
@@ -305,6 +331,7 @@ EXPECTED = {
             "epoch/metrics": (3, 15),
         },
     ),
+    "pickling": (3, {DATA: (3, 3), FORWARD: (3, 6), BACKWARD: (3, 9), OPTIMIZER: (3, 1.5)}),
     "own_steps": (128, {DATA: (4, 4), FORWARD: (4, 8), BACKWARD: (4, 12), OPTIMIZER: (4, 2)}),
     "caught_error": (3, {DATA: (3, 3), FORWARD: (6, 12), BACKWARD: (3, 9), OPTIMIZER: (3, 1.5)}),
     "workers": (4, {DATA: (4, 0), FORWARD: (4, 8), BACKWARD: (4, 12), OPTIMIZER: (4, 2)}),
@@ -315,7 +342,8 @@ EXPECTED = {
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("loops")
     (folder / "loops.py").write_text(SCRIPT)
-    command = [sys.executable, "-m", "profilekit", "run", "loops.py", *EXPECTED, "saving_in_a_thread", "eta"]
+    others = ["saving_in_a_thread", "eta", "rollouts", "inference", "slow_data", "final_test_pass"]
+    command = [sys.executable, "-m", "profilekit", "run", "loops.py", *EXPECTED, *others]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("profilekit:") == 1
@@ -360,3 +388,22 @@ def test_another_threads_save_is_background(runs):
 def test_the_eta_counts_validations_to_come(runs):
     # 80 steps of 6.5 s, and the 7 validations of 50 s that fall before the last of them.
     assert runs["eta"].eta == pytest.approx(80 * 6.5 + 7 * 50, rel=0.02)
+
+
+def test_rollouts_are_not_called_validation(runs):
+    assert runs["rollouts"].findings[0].cause == "compute"
+    assert "validat" not in runs["rollouts"].table().lower()
+
+
+def test_the_data_wait_of_inference_is_a_finding(runs):
+    finding = runs["inference"].findings[0]
+    assert (finding.cause, finding.speedup) == ("data", pytest.approx(5, rel=0.05))
+
+
+def test_advice_quotes_the_loaders_workers(runs):
+    assert "num_workers is 0: try more workers." in runs["slow_data"].findings[0].text
+
+
+def test_a_final_test_pass_is_a_call_of_its_own(runs):
+    section = runs["final_test_pass"][Stat.EVAL]
+    assert section.count == 4 and section.mean <= section.max

@@ -244,3 +244,13 @@ def test_options_are_checked_at_once():
 def test_the_example(capsys):
     runpy.run_path(str(EXAMPLE), run_name="__main__")
     assert capsys.readouterr().err.count("profilekit: finished at step 40/40") == 1
+
+
+def test_an_attempt_that_ran_out_of_memory_is_abandoned_and_not_finished(make_trainer, reports):
+    class OutOfMemory(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if not any(report.final for report in reports):
+                raise RuntimeError("CUDA out of memory.")
+
+    make_trainer(OutOfMemory(), auto_find_batch_size=True, per_device_train_batch_size=4).train()
+    assert [report.ending.reason for report in reports if report.final] == ["abandoned", "finished"]

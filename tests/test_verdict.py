@@ -62,7 +62,7 @@ def quoted(folder):
         ({"test": 30}, "Validation is 75% of the loop; without it the loop would be 4.0x", "less often"),
         ({"test_data": 30}, "Validation is 75% of the loop", "waiting for its data"),
         ({"step": lambda i: 0.1 if i < 250 else 0.3}, "Steps slowed from 100 ms to 300 ms; at", "grows"),
-        ({"step": lambda i: 0.1 + i / 1000}, "Steps slowed from 10", "grows"),
+        ({"step": lambda i: 0.1 + i / 1000}, "Steps slowed from 99.5 ms to 535 ms", "grows"),
         ({"loose": 0.15}, "60% of the loop is untracked; without it the loop would be 2.5x", "track()"),
     ],
 )

@@ -49,8 +49,8 @@ def find_slowdown(figures: Figures) -> Slowdown | None:
     if not (0 < first[0] * _SLOWER <= last[0] and means_agree and growth.any()):
         return None
     # Steady growth has raised the first quarter already, so follow its slope back to the start.
-    followed_back = first[0] - max(0.0, pace(0.25, 0.5)[0] - first[0]) / 2
-    early = min(first[0], max(followed_back, pace(0, _FIRST_PART)[0]))
+    slope = max(0.0, pace(0.25, 0.5)[0] - first[0]) / 0.25
+    early = min(first[0], max(pace(0, part)[0] - slope * part / 2 for part in (_FIRST_PART, 0.25)))
     slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
     lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps
     return Slowdown(

@@ -35,6 +35,13 @@ class Frame(NamedTuple):
     code: CodeType
     line: int
     module: dict[str, Any]
+    offset: int
+
+    @property
+    def is_starting(self) -> bool:
+        """Its function has been called, and has done nothing yet."""
+        at_entry = self.offset < 0 or dis.opname[self.code.co_code[self.offset]] == "RESUME"
+        return at_entry and self.line == self.code.co_firstlineno
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Iterator[Any]:
@@ -50,7 +57,7 @@ def capture(thread: int, *first: Iterator[Any]) -> tuple[list[Any], list[Frame]]
     """
     innermost = map(operator.methodcaller("get", thread), call(vars(sys)["_current_frames"]))
     frames = itertools.accumulate(itertools.chain(innermost, itertools.repeat("f_back", _MAX_DEPTH)), getattr)
-    read = operator.attrgetter("f_code", "f_lineno", "f_globals")
+    read = operator.attrgetter("f_code", "f_lineno", "f_globals", "f_lasti")
     # Before Python 3.11.9, a collection that began inside `_current_frames` could deadlock.
     was_enabled: list[bool] = []
     pause = itertools.chain(map(was_enabled.append, call(gc.isenabled)), call(gc.disable))
@@ -60,7 +67,7 @@ def capture(thread: int, *first: Iterator[Any]) -> tuple[list[Any], list[Frame]]
     except BaseException:
         list(resume)
         raise
-    stack = [Frame(code, line or 0, module) for code, line, module in filter(None, results[len(first) :])]
+    stack = [Frame(code, line or 0, *rest) for code, line, *rest in filter(None, results[len(first) :])]
     return results[: len(first)], stack[::-1]
 
 

@@ -13,7 +13,9 @@ import bisect
 import ctypes
 import itertools
 import operator
+import os
 import random
+import struct
 import sys
 import time
 from collections.abc import Callable
@@ -33,11 +35,13 @@ _FULL_AGE = 60.0
 # While it waits for the GIL the sampler wakes at each switch interval, so a short one can keep a core
 # busy. If sampling takes over this share of a core, the longer is used.
 _FINE_INTERVAL, _COARSE_INTERVAL = 2e-6, 2e-4
-_MOST_CPU = 0.15
+_MOST_CPU = 0.05
 _MAX_SAMPLES = 4096
 # Library frames inside the program's innermost one are kept to this depth.
 _LIBRARY_DEPTH = 40
 _PR_SET_TIMERSLACK = 29
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SLICE_NS = 100_000
 
 # A frame's code and line. A library's frames have line 0, and a call of a jitted function is None.
 Stack = tuple[tuple[CodeType, int] | None, ...]
@@ -145,8 +149,7 @@ class Sampler:
         return max(_SHORTEST_GAP, _LONGEST_GAP * age**2) * self._random.uniform(0.5, 1.5)
 
     def _run(self) -> None:
-        if sys.platform == "linux":  # or each of this thread's waits lasts at least 50 microseconds
-            ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+        _ask_to_wake_on_time()
         gap = self._gap()
         moment, busy = time.perf_counter() + gap, 0.0
         try:
@@ -227,10 +230,22 @@ class Sampler:
                     samples[index] = samples[index]._replace(path=(*around, EVAL, *path[depth:]))
 
 
+def _ask_to_wake_on_time() -> None:
+    """For this thread alone. A sample that waits for a core is taken where the program gives one up."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)  # or each wait lasts at least 50 microseconds
+    # From Linux 6.12, a thread that asks for a short time slice runs as soon as it wakes.
+    if (number := _SCHED_SETATTR.get(os.uname().machine)) and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        libc.syscall(number, 0, struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, nice, 0, _SLICE_NS, 0, 0), 0)
+
+
 def _stored(stack: list[frames.Frame]) -> Stack:
     """The stack without its globals, and without lines that would only tell equal stacks apart."""
-    if stack and stack[-1].line == stack[-1].code.co_firstlineno and stack[-1].code.co_name[0] != "<":
-        stack = stack[:-1]  # it has only just been called, so the time before was its caller's
+    if stack and stack[-1].is_starting and stack[-1].code.co_name[0] != "<":
+        stack = stack[:-1]  # the time before was its caller's
     own = frames.innermost_own([frame.code for frame in stack])
     if own is None:
         return ()
