@@ -103,7 +103,7 @@ def run():
     from profilekit.integrations._torch import patches
 
     profilekit.start(total_steps=10**6, outputs=OUTPUTS)
-    patches.install(None)
+    patches.TorchPatches(None).install()
     (step, optimizer), batches = plain_step(), iter(loader())
     places = [
         (nn.Module, "__call__"),

@@ -115,3 +115,15 @@ def test_the_gain_comes_true_and_no_second_counts_twice(make, clock, seed):
     for finding in in_loop:
         if finding.speedup:
             assert finding.speedup == pytest.approx(seconds / run(without=finding.cause)[1], rel=0.05)
+
+
+def test_steps_that_grow_in_every_part_promise_no_gain(make, clock):
+    profiler = make(step_on=None)
+    for episode in range(300):
+        for _ in range(10 + episode // 3):
+            spend(profiler, clock, "Environment", 0.003)
+            spend(profiler, clock, Stat.FORWARD, 0.001)
+        profiler.step()
+    first, second = profiler.finish().findings
+    assert (first.cause, first.speedup) == ("code", pytest.approx(4, rel=0.02))
+    assert (second.cause, second.speedup) == ("slowdown", None) and "may do more work" in second.text

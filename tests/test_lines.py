@@ -179,3 +179,22 @@ def test_a_fatal_signal_names_its_line(programs):
     process.terminate()
     assert f"program.py:{number_of(source, 'sleep(60)')} (wait)" in process.communicate(timeout=60)[1]
     assert process.returncode == -signal.SIGTERM
+
+
+def test_a_long_name_never_costs_a_line_its_number(ran):
+    source, done, _ = ran("""
+        def choose_the_next_action_for_each_of_the_environments(): time.sleep(0.01)
+        for _ in range(100):
+            with track(Stat.TRAIN_STEP): pass
+            choose_the_next_action_for_each_of_the_environments()""")
+    assert f"\n  program.py:{number_of(source, 'def choose')} " in done.stderr
+
+
+def test_time_in_many_small_lines_is_traced_to_their_function_with_no_gain_promised(ran):
+    sleeps = "    time.sleep(0.001)\n" * 6
+    _, _, run = ran(
+        f"def act():\n{sleeps}    with track(Stat.FORWARD): time.sleep(0.002)\n"
+        f"for _ in range(120):\n{sleeps}    act(); profilekit.step()"
+    )
+    finding = run.findings[0]
+    assert (finding.cause, finding.line.function, finding.speedup) == ("code", "act", None)

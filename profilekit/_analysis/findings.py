@@ -37,6 +37,8 @@ _NEARLY_ALL = 0.99
 # A line is named for a cause that it holds this much of; a section stands for one that it holds this much of.
 _MAIN_LINE = 0.4
 _MAIN_SECTION = 0.8
+# A line whose growth is this much of its mean cost began near zero, so all of it is the slowdown.
+_GROWN = 0.75
 # Forward passes in eval mode that come this many steps apart, or more, are probably validation.
 _STEPS_BETWEEN_VALIDATIONS = 5
 _MODEL_NAME = re.compile(r"forward|backward|optimi[sz]er|train.?step|\b(fwd|bwd|train|update|model)\b", re.I)
@@ -78,6 +80,7 @@ def find_causes(figures: Figures) -> list[Finding]:
         found.append(model)
     if rest is not None:
         found = sorted([*found, rest], key=lambda each: -each.seconds) if rest.speedup else [*found, rest]
+    found += account.remarks
     return found + once if found else []
 
 
@@ -102,6 +105,8 @@ class Account:
         # The collector's seconds by path; and those that what was last claimed had set off.
         self.garbage: dict[Path, float] = {}
         self._garbage_claimed = 0.0
+        # Findings that claim no seconds, and so come last.
+        self.remarks: list[Finding] = []
         self.eval_is_work = _is_eval_the_work(figures)
         self.pause_keys = figures.pause_keys - ({EVAL} if self.eval_is_work else set())
 
@@ -238,10 +243,17 @@ def _slowdown(account: Account) -> Iterator[Finding]:
     ]
     main = _main_line(grown, _seconds(grown))
     line = main and next(line for line in account.lines if replace(line, seconds=line.growth) == main)
+    paces = {"early": slowdown.early, "late": slowdown.late}
+    if slowdown.is_everywhere and not line:
+        # Steps may do more work, as when episodes grow longer. Nothing is claimed, and no gain is promised.
+        account.remarks.append(Finding("slowdown", 0.0, 0.0, details=paces))
+        return
     seconds = sum(
         account.take(each, lost, lambda line: max(0.0, line.growth)) for each, lost in slowdown.lost.items()
     )
-    yield account.finding("slowdown", seconds, path, line, early=slowdown.early, late=slowdown.late)
+    if line and line.kind != "model" and line.growth * account.figures.loop.steps >= _GROWN * line.seconds:
+        seconds += account.claim_lines(lambda other: replace(other, seconds=line.seconds) == line)[0]
+    yield account.finding("slowdown", seconds, path, line, **paces)
 
 
 def _loader_starts(account: Account) -> Iterator[Finding]:
@@ -393,8 +405,19 @@ def _unexplained(account: Account) -> Finding | None:
     seconds = account.paths[path]
     if seconds < _LEAST_UNEXPLAINED_SHARE * account.whole:
         return None
-    is_spread = _seconds(line for line in account.lines if line.path == path) > seconds / 2
-    return account.finding("code", seconds, path, is_spread=is_spread, stays=seconds if is_spread else 0.0)
+    lines = [line for line in account.lines if line.path == path]
+    if _seconds(lines) <= seconds / 2:
+        return account.finding("code", seconds, path)
+    functions: dict[object, list[Line]] = {}
+    for line in lines:
+        functions.setdefault((line.file, line.function), []).append(line)
+    most = max(
+        (each for each in functions.values() if each[0].function != "<module>"), key=_seconds, default=[]
+    )
+    main = most[0] if _seconds(most) >= _LEAST_SHARE * account.whole else None
+    return account.finding(
+        "code", seconds, path, main, stays=seconds, is_spread=True, in_function=_seconds(most) / account.whole
+    )
 
 
 def _paid_once(figures: Figures) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ _SLOWER = 1.3
 _SLOWER_ON_AVERAGE = 1.2
 # The pace at the very start is measured over this part of the steps.
 _FIRST_PART = 0.04
+_MUCH_OF_A_STEP = 0.1
 
 
 class Slowdown(NamedTuple):
@@ -24,6 +25,8 @@ class Slowdown(NamedTuple):
     """Seconds per step at the start, and in the last quarter."""
     lost: dict[Path, float]
     """What keeping the early pace would have saved, by the path in which it was lost."""
+    is_everywhere: bool
+    """Two or more paths hold much of a step, and all of them grew."""
 
 
 def find_slowdown(figures: Figures) -> Slowdown | None:
@@ -53,6 +56,8 @@ def find_slowdown(figures: Figures) -> Slowdown | None:
     early = min(first[0], max(pace(0, part)[0] - slope * part / 2 for part in (_FIRST_PART, 0.25)))
     slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
     lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps
-    return Slowdown(
-        early, last[0], dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
-    )
+    by_path = dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
+    large = first[1:] >= _MUCH_OF_A_STEP * first[0]
+    # Each must have half of the whole step's growth, as a factor.
+    grew = last[1:] >= first[1:] * (last[0] / first[0]) ** 0.5
+    return Slowdown(early, last[0], by_path, bool(large.sum() > 1 and grew[large].all()))

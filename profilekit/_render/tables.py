@@ -67,6 +67,7 @@ def _label(text: str, columns: int) -> str:
 _MAX_UNTRACKED_LINES = 3
 _MAX_LINES_OF_SECTION = 5
 _LEAST_LINE_SHARE = 0.05
+_LINE_LABEL_WIDTH = 28
 _LEAST_SETUP_SHARE, _LEAST_SETUP_SECONDS = 0.01, 0.05
 
 BACKGROUND_MARK = " *"
@@ -136,10 +137,7 @@ def _inside_untracked(figures: Figures) -> list[tuple[str, float]]:
     lines = [line for line in figures.lines if not line.path][:_MAX_UNTRACKED_LINES]
     loop = figures.loop
     rows = [
-        *(
-            (f"{line_label(line, with_library=False).replace('(', '').removesuffix(')')}", line.seconds)
-            for line in lines
-        ),
+        *((_brief_label(line), line.seconds) for line in lines),
         ("Garbage collection", sum(line.gc_seconds for line in figures.lines if not line.path)),
     ]
     notable = [row for row in rows if row[1] >= _LEAST_LINE_SHARE * loop.seconds and row[1]]
@@ -242,3 +240,10 @@ def rank_lines(figures: Figures) -> list[str]:
             f"rank {slow.rank} is the straggler: +{units.duration(slow.seconds)} per step in {cause}"
         )
     return lines
+
+
+def _brief_label(line: Line) -> str:
+    """The function goes if it does not fit, so that the line's number is never cut."""
+    place, _, function = line_label(line, with_library=False).partition(" (")
+    whole = f"{place} {function.removesuffix(')')}".rstrip()
+    return whole if width(whole) <= _LINE_LABEL_WIDTH else place

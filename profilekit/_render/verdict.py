@@ -120,6 +120,8 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             paces = (
                 f"Steps slowed from {units.duration(details['early'])} to {units.duration(details['late'])}"
             )
+            if not finding.seconds:
+                return say(f"{paces}, in every part: they may do more work")
             grown = line_label(line) if line else section or "untracked code"
             return say(paces, f"What grows is {grown}.", without="at the early pace it would be")
         case "compute":
@@ -132,13 +134,17 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             return say(f"{name} took {units.duration(finding.seconds)}, and is paid once")
         case "code" if details.get("is_section"):
             return say(f"{section} is {share}", *where)
+        case "code" if details.get("is_spread"):
+            what = f"{share} is in {section}" if finding.path else f"{share} is untracked"
+            most = f"One function holds {details['in_function']:.0%} of the loop: "
+            return say(
+                f"{what}, in many small lines", *([f"{most}{line_label(line, False)}."] if line else ())
+            )
         case "code" if line and details["is_group"]:
             return say(f"{printable(line.group)} is {share}", f"Its costliest line is {line_label(line)}.")
         case "code" if line:
             return say(f"{line_label(line)} is {share}")
     what = f"{share} is in {section}, outside its sections" if finding.path else f"{share} is untracked"
-    if details["is_spread"]:
-        return say(f"{what}, in many small lines")
     return say(what, "Put more of the loop in track() to see what it is, such as logging or .item().")
 
 
