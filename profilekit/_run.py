@@ -24,6 +24,7 @@ from ._saved.lineage import own_lineage
 from ._saved.state import State
 from ._saved.writers import file_writers
 from ._sensors import Reading, Sensor
+from ._sensors.about import AboutSensor
 from ._sensors.device import DeviceSensor
 from ._snapshot import Snapshot
 from ._threads import LOCK, native
@@ -52,9 +53,12 @@ class Run:
         self.final: Snapshot | None = None
         self.total_steps: int | None = None
         self.steps_per_epoch: int | None = None
+        # A step past this one contradicts the plan.
+        self._plan_holds_until = math.inf
+        self._hyperparameters: dict[str, Any] = {}
         self._reporter = Reporter(self._snapshot)
         self._device = DeviceSensor(self.registry)
-        self._sensors: tuple[Sensor, ...] = (self._device,)
+        self._sensors: tuple[Sensor, ...] = (self._device, AboutSensor())
         self._history = History(self.registry)
         self._start_step = 0
         self._resumed_from: ResumePoint | None = None
@@ -88,16 +92,21 @@ class Run:
             registry.watch_for_pauses()
         allowed = settings.seconds_allowed
         self._time_limit = None if allowed is None else registry.clock() + allowed
-        if settings.start_step and not self._start_step and not progress.beginning[0]:
-            self._start_step = settings.start_step
-            progress.begin(progress.step + self._start_step, self.elapsed)
-            self._reporter.skip_steps(self._start_step)
+        self.start_at(settings.start_step)
+        for link in self._links:
+            link.switch(registry)
+
+    def start_at(self, step: int) -> None:
+        """Count on from a step that an earlier process reached, unless the run has such a start already."""
+        progress = self.registry.progress
+        if step and not self._start_step and not progress.beginning[0]:
+            self._start_step = step
+            progress.begin(progress.step + step, self.elapsed)
+            self._reporter.skip_steps(step)
             self._history = History(self.registry)
         else:
             progress.leave_out_setup(self.elapsed)
         self._reschedule()
-        for link in self._links:
-            link.switch(registry)
 
     def connect(self, link: Link) -> None:
         """Have this link's calls record here until the run ends."""
@@ -138,12 +147,28 @@ class Run:
     def expect(self, key: Key, every_steps: int | None, seconds: float | None) -> None:
         self.registry.progress.expect(key, every_steps, seconds)
 
-    def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
-        """Take the length that an adapter has learned. A plan in the user's own options stands."""
+    def plan(
+        self, total_steps: int | None, steps_per_epoch: int | None, holds_until: float = math.inf
+    ) -> None:
+        """Take the length that an adapter has learned. A plan in the user's own options stands.
+
+        One that is only a guess is dropped after the step `holds_until`.
+        """
         plan = (self.settings.total_steps or total_steps, self.settings.steps_per_epoch or steps_per_epoch)
+        self._plan_holds_until = math.inf if self.settings.total_steps else holds_until
         if self.is_active and plan != (self.total_steps, self.steps_per_epoch):
             self.total_steps, self.steps_per_epoch = plan
-            self._reschedule()
+            self._reporter.replan(self.step, *plan)
+            self._set_next_due()
+            self.registry.drop_shortcuts()
+
+    def keep_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
+        """A trainer's, as plain data. They join the config, but are not printed with it."""
+        self._hyperparameters = hyperparameters
+
+    def mark_training(self, step: int, is_new: bool = True) -> None:
+        """Say that another model began to train after this step, or take that back."""
+        (self._history.mark_training if is_new else self._history.unmark_training)(step)
 
     def end_setup(self) -> None:
         """Imports and loading until now are no part of the first step, nor a reason for a report."""
@@ -182,7 +207,8 @@ class Run:
             top = registry.foreground_top
             now, foreground, background = registry.stacks.read(registry.clock)
             units, step = registry.units.in_order(registry.stacks.units()), progress.step
-            forecast = progress.forecast(top, now, self.total_steps) if self.total_steps else None
+            total, per_epoch = self._plan_at(step)
+            forecast = progress.forecast(top, now, total) if total else None
         for other in reading.others:
             add_into(background, other.sections.items())
             add_into(values, other.values.items())
@@ -193,8 +219,8 @@ class Run:
         snapshot = Snapshot(
             step=step,
             start_step=self._start_step,
-            total_steps=self.total_steps,
-            steps_per_epoch=self.steps_per_epoch,
+            total_steps=total,
+            steps_per_epoch=per_epoch,
             elapsed=max(0.0, now - progress.origin),
             taken_at=time.time(),
             started_at=self._started_at,
@@ -204,12 +230,16 @@ class Run:
             foreground=foreground,
             background=arrange(background),
             values=KeyMap(values),
-            units=FrozenMap(units),
+            units=FrozenMap(registry.units.or_inferred(units)),
+            units_are_inferred=not units and bool(registry.units.inferred),
             history=self._history.points,
             place=place,
             evaluation=(evaluation := registry.evaluation) and evaluation.progress(may_ask_length),
             ending=ending and replace(ending, place=ending.place or place),
-            config=FrozenMap(self.settings.config),
+            config=FrozenMap({**self._hyperparameters, **self.settings.config}),
+            config_from_trainer=tuple(
+                name for name in self._hyperparameters if name not in self.settings.config
+            ),
             rank=job.identity.rank,
             world_size=job.identity.world_size,
             job=job.name,
@@ -224,6 +254,11 @@ class Run:
         for sensor in self._sensors:
             snapshot = sensor.complete(snapshot)
         return replace(snapshot, interval=between(self._reporter.last_reported, snapshot))
+
+    def _plan_at(self, step: int) -> tuple[int | None, int | None]:
+        if step > self._plan_holds_until:
+            return None, self.settings.steps_per_epoch
+        return self.total_steps, self.steps_per_epoch
 
     # Saving and resuming
 
@@ -247,8 +282,7 @@ class Run:
         foreground, background = _closed(saved.foreground), _closed(saved.background)
         with LOCK:
             now = registry.clock()
-            registry.units.take_unread()
-            registry.stacks.restore(now, foreground, background, dict(saved.units))
+            registry.stacks.restore(now, foreground, background, registry.units.restore(saved))
             registry.values.restore(saved.values)
             registry.watch_for_pauses()
             if state.by_hand:
@@ -340,6 +374,8 @@ class Run:
         compilers.notice_imports()
         for sensor in self._sensors:
             sensor.poll(elapsed, stepped)
+        if self.step > self._plan_holds_until:
+            self.plan(None, None)
         if elapsed >= self._next_poll:
             longest = self._reporter.redraw_seconds or _LONGEST_POLL_GAP
             self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
@@ -364,7 +400,7 @@ class Run:
         progress = self.registry.progress
         next_time = min(self._next_poll, self._reporter.next_time) if self.is_active else math.inf
         self.registry.set_due_time(progress.origin + next_time)
-        progress.set_due_step(self._reporter.next_step)
+        progress.set_due_step(min([self._reporter.next_step, *(sensor.due_step for sensor in self._sensors)]))
         if self._history.wants_every_step:
             progress.make_next_step_due()
 

@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     try:
         target, *rest = _command(arguments)
-        run = default.start_with_presets(_options(arguments))
+        run = default.start_with_presets(_options(arguments), lambda run: None)
     except ValueError as error:
         print(f"profilekit run: error: {error}", file=sys.stderr)
         return 2

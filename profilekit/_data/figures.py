@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from .about import About
 from .keys import Key, KeyLike, Path, pause_keys
 from .loop import Loop, find_loop
 from .maps import FrozenMap, KeyMap, PathMap
@@ -109,6 +110,8 @@ class LoopMarks:
     """The sections that each point lists."""
     holding_steps: tuple[Path, ...] = ()
     """The sections that are steps, or enclose them."""
+    trainings: tuple[int, ...] = ()
+    """The steps after which another model began to train, as in a sweep."""
 
 
 @dataclass(frozen=True)
@@ -260,6 +263,11 @@ class Figures:
     loader: Loader | None = None
     eval_is_inferred: bool = False
     """Eval is an adapter's name for forward passes that had no backward."""
+    units_are_inferred: bool = False
+    """An adapter counted them from the batches, since the program counts none."""
+    config_from_trainer: tuple[str, ...] = field(default=(), repr=False)
+    """The entries of `config` that a callback has added."""
+    about: About = field(default=About(), repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the fields, and nothing that was worked out from them."""
@@ -285,6 +293,11 @@ class Figures:
 
     def __contains__(self, path: KeyLike | tuple[KeyLike, ...] | Path) -> bool:
         return path in self.sections
+
+    @property
+    def own_config(self) -> dict[str, Any]:
+        """The part of `config` that the program gave."""
+        return {name: value for name, value in self.config.items() if name not in self.config_from_trainer}
 
     @property
     def pause_keys(self) -> frozenset[Key]:

@@ -98,10 +98,10 @@ class Console(Output):
         self._appended_to: TextIO | None = None
 
     def _introduce(self, snapshot: Snapshot, stream: TextIO) -> None:
-        if snapshot.config and not self._config_given:
+        if not self._config_given and snapshot.own_config:
             self._config_given = True
             columns = size_of(stream).columns if is_terminal(stream) else PAGE_WIDTH
-            FOOTER.print(stream, config_lines(snapshot.config, encoding_of(stream), columns))
+            FOOTER.print(stream, config_lines(snapshot.own_config, encoding_of(stream), columns))
 
     def _report(self, snapshot: Snapshot, stream: TextIO) -> None:
         encoding, screen = encoding_of(stream), size_of(stream) if is_terminal(stream) else None

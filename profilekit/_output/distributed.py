@@ -263,5 +263,11 @@ class StoreExchange:
 def _compared(snapshot: Snapshot) -> dict[str, Any]:
     """The part of a snapshot that rank 0 needs."""
     return replace(
-        snapshot, history=(), interval=Interval(), config=FrozenMap(), values=KeyMap(), background=PathMap()
+        snapshot,
+        history=(),
+        interval=Interval(),
+        config=FrozenMap(),
+        config_from_trainer=(),
+        values=KeyMap(),
+        background=PathMap(),
     ).to_dict()

@@ -51,9 +51,9 @@ class Log(Output):
         if snapshot.ending and _is_stuck(self._logger):
             warn("the totals were not logged: another thread is stuck in a log handler")
             return
-        if snapshot.config and not self._config_given:
+        if not self._config_given and snapshot.own_config:
             self._config_given = True
-            self._logger.info("\n".join(config_lines(snapshot.config, "utf-8")))
+            self._logger.info("\n".join(config_lines(snapshot.own_config, "utf-8")))
         if snapshot.ending:
             self._logger.info(totals_table(snapshot))
             return

@@ -48,11 +48,16 @@ class Reporter:
         self, elapsed: float, step: int, total_steps: int | None, steps_per_epoch: int | None
     ) -> None:
         """Start counting towards the next report from here."""
-        self._schedule = Schedule(self._settings.every_seconds, self._settings.every_steps, steps_per_epoch)
+        self._schedule = Schedule(self._settings.every_seconds, self._settings.every_steps)
         self._schedule.restart(elapsed, step)
-        self._percent.replan(total_steps, step)
+        self.replan(step, total_steps, steps_per_epoch)
         self._redrawn = self._redrawn_at_step = -math.inf
         self._last_step = step
+
+    def replan(self, step: int, total_steps: int | None, steps_per_epoch: int | None) -> None:
+        """Follow a new plan. The next report stays due when it was."""
+        self._schedule.set_steps_per_epoch(steps_per_epoch, step)
+        self._percent.replan(total_steps, step)
 
     def skip_steps(self, steps: int) -> None:
         """Leave steps that an earlier process did out of the next report's interval."""
@@ -75,7 +80,7 @@ class Reporter:
         schedule = self._schedule
         self.job.share_if_due(lambda: self._take_snapshot(False, False))
         if stepped:
-            if step <= self._last_step:  # the first `step()` has replaced the count
+            if step <= self._last_step:  # another way of counting has replaced the first
                 schedule.recount(step - 1)
             self._last_step = step
             self._percent.reach(step)
@@ -131,17 +136,20 @@ class Reporter:
 class Schedule:
     """The time and the step of the next report. With no gap given, reports come ever more seldom."""
 
-    def __init__(
-        self, every_seconds: float | None, every_steps: int | None, steps_per_epoch: int | None
-    ) -> None:
+    def __init__(self, every_seconds: float | None, every_steps: int | None) -> None:
         self._backs_off = every_seconds is None and every_steps is None
         self._gap = _FIRST_GAP if self._backs_off else every_seconds or math.inf
-        self._step_gaps = [steps for steps in (every_steps, steps_per_epoch) if steps]
+        self._every_steps = every_steps
+        self._step_gaps: list[int] = []
         self.next_time = self.next_step = math.inf
         self._waiting_for_step = False
 
     def restart(self, elapsed: float, step: int) -> None:
         self.next_time, self._waiting_for_step = elapsed + self._gap - _SLACK, False
+        self.recount(step)
+
+    def set_steps_per_epoch(self, steps_per_epoch: int | None, step: int) -> None:
+        self._step_gaps = [steps for steps in (self._every_steps, steps_per_epoch) if steps]
         self.recount(step)
 
     def recount(self, step: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -50,6 +50,7 @@ class DefaultRun:
         # Whether the run is from `start()`, so that the next `start()` ends it and does not take it over.
         self._started = False
         self._presets: Mapping[str, Any] = {}
+        self._on_start: Callable[[Run], object] = lambda run: None
         self._hooks: Hooks | None = None
         self._child: Child | None = None
         self._resources: ResourceSensor | None = None
@@ -80,15 +81,27 @@ class DefaultRun:
             if self._run is not None and (self._started or not self._run.is_active):
                 self._run.finish_after(None, "finished")
                 self._run = None
-            self._begin(settings, started=True)
+            self._on_start(self._begin(settings, started=True))
             return self.profiler()
 
-    def start_with_presets(self, presets: Mapping[str, Any]) -> Run:
-        """For `profilekit run`. A `start()` in the script takes this run over, with these as its defaults."""
-        self._presets = presets
-        self.start({})
-        self._started = False
+    def start_with_presets(self, presets: Mapping[str, Any], on_start: Callable[[Run], object]) -> Run:
+        """For `profilekit run`. A `start()` in the script takes this run over, with these as its defaults.
+
+        `on_start` is called with this run, and at each later `start()`. A run that the script has
+        started already is left as it is.
+        """
+        self._presets, self._on_start = presets, on_start
+        if self.is_started:
+            on_start(self.run())
+        else:
+            self.start({})
+            self._started = False
         return self.run()
+
+    @property
+    def is_started(self) -> bool:
+        """Whether a run from `start()` is under way."""
+        return self._started and self._run is not None and self._run.is_active
 
     def finish(self, error: BaseException | None) -> Snapshot:
         with self._lock:

@@ -14,6 +14,7 @@ _FIRST_STEPS = 8
 _STEPS_AFTER_RESUME = 3
 _MAX_POINTS = 200
 _MAX_RESUMES = 16
+_MAX_TRAININGS = 1000
 # Points list every path up to the first number, and then only those that hold this share of the time.
 _MAX_SMALL_PATHS, _MAX_PATHS = 24, 48
 _LEAST_SHARE = 0.01
@@ -59,7 +60,7 @@ class History:
         """Call at the end of a step, as often as is convenient. `measured` are the sensors' fields."""
         registry = self._registry
         totals, elapsed = registry.stacks.foreground_totals(now), now - registry.progress.origin
-        if self._kept and step <= self.points[-1].step:  # the first `step()` has replaced the count
+        if self._kept and step <= self.points[-1].step:  # another way of counting has replaced the first
             self._kept, self._latest = tuple(point for point in self._kept if point.step < step), None
             self._steps_wanted = _FIRST_STEPS - len(self._kept)
         self._note_paths(totals, elapsed)
@@ -68,7 +69,7 @@ class History:
             elapsed,
             step,
             sum(seconds for path, seconds in totals.items() if is_pause(path, pauses)),
-            FrozenMap(registry.units.in_order(registry.stacks.units())),
+            FrozenMap(registry.units.or_inferred(registry.units.in_order(registry.stacks.units()))),
             self._listed(totals),
             **measured,
         )
@@ -79,6 +80,14 @@ class History:
             self._steps_wanted -= 1
         else:
             self._latest = point
+
+    def mark_training(self, step: int) -> None:
+        """Another model began to train after this step."""
+        if len(self._marks.trainings) < _MAX_TRAININGS:
+            self._marks = replace(self._marks, trainings=(*self._marks.trainings, step))
+
+    def unmark_training(self, step: int) -> None:
+        self._marks = replace(self._marks, trainings=tuple(at for at in self._marks.trainings if at != step))
 
     def resume(self, saved: Figures) -> None:
         """Carry on from a loaded state. What comes before the next steps is marked as a new start."""

@@ -69,7 +69,7 @@ class Registry:
         self._on_due = on_due
         self._observed_at_edges = False
         self._paths = NameLimit("sections")
-        self._has_step_section = self._has_warned = False
+        self._has_step_section = self._has_inferred_steps = self._has_warned = False
 
     def note_first_use(self, now: float) -> None:
         if self._starts_at_first_use:
@@ -157,6 +157,7 @@ class Registry:
             if key not in parent.children:
                 timer = Timer(key, parent, stack.thread.accumulator(stack, (*parent.path, key)), self.clock())
                 if key == self.step_key:
+                    self.forget_inferred_steps()
                     timer.step_times, self._has_step_section = self.progress.step_times, True
                 elif stack.is_foreground:
                     self.progress.pauses.watch(timer)
@@ -388,15 +389,27 @@ class Registry:
         self.set_step_key(None)
         self.progress.by_hand = True
 
+    @property
+    def has_own_steps(self) -> bool:
+        """Whether steps are counted by `step()` or by a section."""
+        return self.progress.by_hand or self._has_step_section
+
     def infer_step(self) -> None:
-        """Count a step that an adapter saw, unless the program counts its own in either way."""
-        if self.progress.by_hand or self._has_step_section:
+        """Count a step that an adapter saw, unless the program counts its own."""
+        if self.has_own_steps:
             return
         thread, now = self.stacks.this_thread(), self.clock()
         if not thread.is_foreground:
             self._make_foreground(thread, now)
+        self._has_inferred_steps = True
         self.progress.step_times.append(now)
         self._after_closing(thread.stack, now, stepped=True)
+
+    def forget_inferred_steps(self) -> None:
+        """They have proved not to be the loop's, so all until now is set-up."""
+        if self._has_inferred_steps and not self.progress.by_hand:
+            self._has_inferred_steps, self.units.inferred = False, {}
+            self.progress.begin(self.progress.beginning[0], self.clock() - self.progress.origin)
 
     def _make_foreground(self, thread: ThreadState, now: float) -> None:
         if self.stacks.make_foreground(thread, self.progress.count == 0, now):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+from .._data.figures import Figures
 from .._data.keys import BUILT_IN, MAX_NAMES, POOLED, Key
 from .._data.maps import FrozenMap, KeyMap
 from .._data.tallies import Section, Value
@@ -99,6 +100,8 @@ class Units:
     def __init__(self) -> None:
         self._unread: list[tuple[Accumulator, str, Any]] = []
         self._limit = NameLimit("units")
+        # What an adapter has counted from the batches. It stands only while the program counts nothing.
+        self.inferred: dict[str, float] | None = {}
 
     def add(self, accumulator: Accumulator, name: str, amount: Any) -> str:
         """Add a float or a device scalar, and return the name that it went under."""
@@ -111,6 +114,21 @@ class Units:
         elif 0 <= amount < math.inf:
             accumulator.units[name] = accumulator.units.get(name, 0) + _exact(amount)
         return name
+
+    def infer(self, amounts: dict[str, int]) -> None:
+        if (inferred := self.inferred) is not None:
+            for name, amount in amounts.items():
+                inferred[name] = inferred.get(name, 0) + amount
+
+    def restore(self, saved: Figures) -> dict[str, float]:
+        """Returns the units that the program had counted. Rates need all steps counted, or none."""
+        self.take_unread()
+        is_whole = saved.units_are_inferred or saved.step <= saved.start_step
+        self.inferred = dict(saved.units if saved.units_are_inferred else {}) if is_whole else None
+        return {} if saved.units_are_inferred else dict(saved.units)
+
+    def or_inferred(self, counted: dict[str, float]) -> dict[str, float]:
+        return counted or dict(self.inferred or {})
 
     def read_from_device(self) -> None:
         for accumulator, name, scalar in self.take_unread():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,9 @@ class Reading:
 
 class Sensor:
     """Follows a run from `Run.add_sensor` to its end. A subclass overrides what it needs."""
+
+    due_step = math.inf
+    """A step at which it must be polled."""
 
     def poll(self, elapsed: float, stepped: bool) -> None:
         """Called from the program's own calls: at each of the first steps, then 1 to 10 times a second."""

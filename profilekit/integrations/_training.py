@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
 from .. import _default
+from .._data.config import plain_config
 from .._data.figures import Ending
 from .._data.keys import KeyLike, to_key
 from .._errors import reraise_if_from_handler
@@ -15,8 +16,12 @@ from .._notices import warn, warn_of_failure
 from .._options import Settings
 from .._record.compilers import when_compiled
 from .._run import Run
+from ._batches import BatchSizes
 
 F = TypeVar("F", bound=Callable[..., None])
+
+# The option with which `profilekit run` makes a callback. Such a one adds nothing to checkpoints.
+ATTACHED = "_attached"
 
 
 class Training:
@@ -25,22 +30,36 @@ class Training:
     # A trainer that has run out of memory may begin again with a smaller batch, and tell no hook.
     _latest: ClassVar[Callable[[], Run | None]] = staticmethod(lambda: None)
 
-    def __init__(self, options: Mapping[str, Any], position: int, saved: object = None) -> None:
-        """`position` is the step that the trainer is at, and `saved` a state from its checkpoint."""
+    def __init__(self, options: Mapping[str, Any] | None, position: int, saved: object = None) -> None:
+        """`position` is the step that the trainer is at, and `saved` a state from its checkpoint.
+
+        With no options it joins the run that the script has started, if there is one, and leaves it going.
+        """
         if (abandoned := Training._latest()) is not None:
             abandoned.give_totals(Ending("abandoned", failed=True))
-        self.profiler = _default.start(**{"step_on": None, "start_step": position, **options})
-        self._run = _default.default_run().run()
-        Training._latest = weakref.ref(self._run)
-        # The sections that we have opened, outermost first.
+        default = _default.default_run()
+        self._is_joined = options is None and default.is_started
+        if self._is_joined:
+            self.profiler, self._run = default.profiler(), default.run()
+            self._run.registry.set_step_key(None)
+            self._run.start_at(position)
+        else:
+            self.profiler = _default.start(**{"step_on": None, "start_step": position, **(options or {})})
+            self._run = default.run()
+            Training._latest = weakref.ref(self._run)
+        # The sections that we have opened, outermost first; and the seconds of calls that are to go on.
         self.open: list[KeyLike] = []
+        self._earlier: dict[KeyLike, float] = {}
+        self._batch_sizes = BatchSizes()
         if saved:
             try:
                 self.profiler.load_state_dict(saved)
             except ValueError as error:
                 warn(f"{error}; the totals start afresh")
-        # A `start_step` of the user's own moves the count.
+        # A `start_step` of the user's own moves the count, and so does an earlier training in a joined run.
         self._ahead = max(0, self.step - position)
+        if self._is_joined and self._ahead:
+            self._run.mark_training(self.step)
         self._idle_since = self._run.registry.clock()
 
     @property
@@ -57,13 +76,26 @@ class Training:
             return None
 
     def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
+        if self._is_joined and self._ahead:
+            total_steps, steps_per_epoch = total_steps and total_steps + self._ahead, None
         self._run.plan(total_steps, steps_per_epoch)
 
     def note_loader(self, loader: object) -> None:
         self._run.registry.note_loader(loader)
+        self._batch_sizes = BatchSizes(getattr(loader, "__dict__", {}).get("batch_size"))
+
+    def keep_hyperparameters(self, hyperparameters: Mapping[str, Any]) -> None:
+        self._run.keep_hyperparameters(plain_config(hyperparameters))
+
+    def count_batch(self, batch: object) -> None:
+        """Count its samples and tokens, which stand unless the program counts its own."""
+        self._run.registry.units.infer(self._batch_sizes.of(batch))
 
     def finish(self, error: BaseException | None = None) -> None:
-        self._run.finish_after(error, "finished" if error is None else "exit")
+        if self._is_joined:
+            self.leave_all()
+        else:
+            self._run.finish_after(error, "finished" if error is None else "exit")
 
     def finish_by_signal(self, name: str) -> None:
         """For a framework that has handled the signal itself."""
@@ -84,13 +116,21 @@ class Training:
         """Finish a call of this section, if it is open."""
         if key in self.open:
             self.open.remove(key)
-            self.profiler.track(key).__exit__(None if error is None else type(error), error, None)
+            if key in self._earlier:
+                self.profiler.track(key).close(error, self._earlier.pop(key))
+            else:
+                self.profiler.track(key).__exit__(None if error is None else type(error), error, None)
 
-    def suspend(self, key: KeyLike) -> None:
-        """Close this section, if it is open, and keep its time without counting a call."""
+    def suspend(self, key: KeyLike, goes_on: bool = False) -> None:
+        """Close this section, if it is open, and keep its time without counting a call.
+
+        If it `goes_on`, that time is part of its next call.
+        """
         if key in self.open:
             self.open.remove(key)
-            self.profiler.track(key).suspend()
+            seconds = self.profiler.track(key).suspend()
+            if goes_on:
+                self._earlier[key] = self._earlier.get(key, 0.0) + seconds
 
     def leave_all(self) -> None:
         """A section whose closing hook never came keeps its time, but finishes no call."""
@@ -117,16 +157,22 @@ class Training:
 
 
 class Adapter:
-    """The base of both callbacks. `_training` is None outside a run, and in a copy."""
+    """The base of the callbacks. `_training` is None outside a run, and in a copy."""
 
     _training: Training | None = None
     _warned = False
+    _is_attached = False
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
-        outputs = Settings(options, is_default=True).outputs
+        self._is_attached = self._options.pop(ATTACHED, False)
+        outputs = Settings(self._options, is_default=True).outputs
         if outputs is not None:
             self._options["outputs"] = outputs  # checking them has used up a generator
+
+    def _start(self, position: int, saved: object = None) -> Training:
+        self._training = Training(None if self._is_attached else self._options, position, saved)
+        return self._training
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_training": None}

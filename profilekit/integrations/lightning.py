@@ -72,9 +72,9 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         _plan(trainer, training, 0, trainer.max_epochs, per_epoch)
 
     def _begin(self, trainer: Any) -> Training:
-        self._training = Training(self._options, _position(trainer), self._saved)
-        self._spans = Spans(trainer, self._training)
-        return self._training
+        training = self._start(_position(trainer), self._saved)
+        self._spans = Spans(trainer, training)
+        return training
 
     @hook
     def on_sanity_check_end(self, trainer: Any, pl_module: Any) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from .._data.keys import Stat
 from .._record.proxies import length_of
 from ._extras import require
-from ._training import Adapter, Training, hook
+from ._training import Adapter, hook
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -51,7 +51,7 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
         # The trainer's next save fails if the checkpoint that it resumed from had no such entry.
         entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
         saved = entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
-        training = self._training = Training(self._options, state.global_step, saved)
+        training = self._start(state.global_step, saved)
         loader = context.get("train_dataloader")
         training.note_loader(getattr(loader, "base_dataloader", loader))
         batches = length_of(loader)
