@@ -100,10 +100,9 @@ def loop(with_values):
 
 def run():
     """The patches of `profilekit run`, put in and taken out again."""
-    from profilekit.integrations._torch import patches
+    from profilekit.integrations._script.instruments import Instruments, Request
 
-    profilekit.start(total_steps=10**6, outputs=OUTPUTS)
-    patches.TorchPatches(None).install()
+    Instruments(Request({"total_steps": 10**6, "outputs": OUTPUTS}, None, [], None, None, [])).start()
     (step, optimizer), batches = plain_step(), iter(loader())
     places = [
         (nn.Module, "__call__"),

@@ -127,6 +127,16 @@ def parse_every(name: str, text: str) -> tuple[float | None, int | None]:
     return _positive_seconds(name, text), None
 
 
+def parse_steps_or_duration(name: str, text: str) -> tuple[float | None, int | None]:
+    """As `parse_every`, except that a plain number is steps: `200`, `1,000` or `10_000`."""
+    number = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", text.strip())
+    if re.fullmatch(r"[+-]?[\d.,]+(e\d+)?", number, re.IGNORECASE):
+        if not number.isdecimal():
+            raise ValueError(f"{name} takes a whole number of steps, or a duration such as 90s, not {text!r}")
+        number += " steps"
+    return parse_every(name, number)
+
+
 def _check_names(options: Mapping[str, Any], is_default: bool) -> None:
     known = (StartOptions if is_default else ProfilerOptions).__optional_keys__
     for name in options:

@@ -56,6 +56,8 @@ class Run:
         # A step past this one contradicts the plan.
         self._plan_holds_until = math.inf
         self._hyperparameters: dict[str, Any] = {}
+        # Whether a trainer's callback is giving the sections, steps and plan.
+        self.has_trainer = False
         self._reporter = Reporter(self._snapshot)
         self._device = DeviceSensor(self.registry)
         self._sensors: tuple[Sensor, ...] = (self._device, AboutSensor())
@@ -115,7 +117,8 @@ class Run:
             self._links.append(link)
 
     def add_sensor(self, sensor: Sensor) -> None:
-        self._sensors += (sensor,)
+        if sensor not in self._sensors:
+            self._sensors += (sensor,)
 
     def remove_sensor(self, sensor: Sensor) -> None:
         self._sensors = tuple(other for other in self._sensors if other is not sensor)
@@ -143,6 +146,11 @@ class Run:
     @property
     def step(self) -> int:
         return self.registry.progress.step
+
+    @property
+    def steps_taken(self) -> int:
+        """In this process, since the run began or was resumed."""
+        return self.step - self.registry.progress.beginning[0]
 
     def expect(self, key: Key, every_steps: int | None, seconds: float | None) -> None:
         self.registry.progress.expect(key, every_steps, seconds)
@@ -174,6 +182,21 @@ class Run:
         """Imports and loading until now are no part of the first step, nor a reason for a report."""
         if self.is_active and self.registry.progress.leave_out_setup(self.elapsed):
             self._reschedule()
+
+    def leave_out_if_idle(self, since: float) -> None:
+        """Take the time from this reading of the clock out of the run, if no section or step has used it."""
+        registry, progress = self.registry, self.registry.progress
+        with LOCK:
+            top = registry.foreground_top
+            if top.path or max(registry.untracked_since(), progress.last_step_at) > since:
+                return
+            progress.flush(top)
+            elapsed, idle = since - progress.origin, registry.clock() - since
+            progress.shift(idle)
+            registry.stacks.skip(idle)
+        for sensor in self._sensors:
+            sensor.leave_out(elapsed)
+        self._set_next_due()
 
     def forget_ancestors(self) -> None:
         """For a daemon, which carries the run on and is nobody's helper."""

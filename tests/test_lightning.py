@@ -114,7 +114,7 @@ def test_planted_delays(fit):
     assert sections(run) == {
         "Sanity check": (1, 11),
         "Sanity check/Data load": (1, 4),
-        "Data load": (16, 16.5),  # the first epoch's pass starts before any training hook
+        "Data load": (16, 17),
         "Train step": (16, 80),
         "Train step/Backward": (16, 48),
         "Eval": (2, 41),
@@ -140,7 +140,7 @@ def test_the_plan_follows_a_schedule_of_accumulation(fit):
 def test_checkpoints_and_validations_within_an_epoch(fit):
     saver = lightning.callbacks.ModelCheckpoint(every_n_train_steps=2)
     found = sections(fit(saver, max_steps=6, val_check_interval=3))
-    assert (found["Data load"], found["Checkpoint"], found["Eval"]) == ((6, 6), (3, 21), (2, 41))
+    assert (found["Data load"], found["Checkpoint"], found["Eval"]) == ((6, 7), (3, 21), (2, 41))
 
 
 def test_a_loader_with_no_length_gets_a_plan_after_one_epoch(fit, reports):
@@ -277,7 +277,7 @@ def test_the_tuner_is_left_alone(make_trainer, clock, reports):
 def test_the_trainer_of_pytorch_lightning(fit, clock):
     package = pytest.importorskip("pytorch_lightning")
     run = fit(package=package, model=model_for(clock, package.LightningModule), max_epochs=1)
-    assert (run.step, run[Stat.DATA_LOAD].total, run[Stat.CHECKPOINT].total) == (8, 8, 7)
+    assert (run.step, run[Stat.DATA_LOAD].total, run[Stat.CHECKPOINT].total) == (8, 9, 7)
 
 
 def test_switched_off(fit, reports, monkeypatch):

@@ -130,6 +130,7 @@ def test_the_example(python, tmp_path):
 @needs_torch
 def test_a_failure_in_a_module_has_the_scripts_own_traceback(python, programs):
     programs.write(f"""{TORCH}
+optimizer = torch.optim.SGD(model.parameters())
 with torch.no_grad():
     for x in DataLoader([torch.ones(2), torch.ones(2), torch.ones(3)]):
         try:
@@ -154,6 +155,7 @@ class Hangs(IterableDataset):
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(100)
 
+optimizer = torch.optim.SGD(model.parameters())
 with torch.no_grad():
     for x in DataLoader(Hangs()):
         model(x)

@@ -30,8 +30,15 @@ class Slowdown(NamedTuple):
 
 
 def find_slowdown(figures: Figures) -> Slowdown | None:
+    """The costliest within any one training."""
+    loop = figures.loop
+    trainings = (loop.segment_trainings == each for each in np.unique(loop.segment_trainings) if each >= 0)
+    found = (_slowdown(figures, loop.segment_steps[each], loop.segment_seconds[each]) for each in trainings)
+    return max(filter(None, found), key=lambda each: sum(each.lost.values()), default=None)
+
+
+def _slowdown(figures: Figures, steps: Floats, seconds: Floats) -> Slowdown | None:
     """It compares medians, so that neither one stall nor a spike that recurs is taken for a trend."""
-    steps, seconds = figures.loop.segment_steps, figures.loop.segment_seconds
     if len(steps) < _SLICES:
         return None
     working = np.array([not in_pause(path, figures.pause_keys) for path in figures.loop.own])
@@ -56,6 +63,7 @@ def find_slowdown(figures: Figures) -> Slowdown | None:
     early = min(first[0], max(pace(0, part)[0] - slope * part / 2 for part in (_FIRST_PART, 0.25)))
     slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
     lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps
+    lost *= steps.sum() / figures.loop.segment_steps.sum()
     by_path = dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
     large = first[1:] >= _MUCH_OF_A_STEP * first[0]
     # Each must have half of the whole step's growth, as a factor.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from . import run, saved
 
 _COMMANDS = {
-    "run": (run.add_arguments, run.execute, "time an unchanged PyTorch script"),
+    "run": (run.add_arguments, run.execute, "time an unchanged training script"),
     "show": (saved.add_show_arguments, saved.show, "print a saved run, or turn it into a report"),
     "compare": (saved.add_compare_arguments, saved.compare, "compare the speed of saved runs"),
     "timeline": (

@@ -1,4 +1,4 @@
-"""`profilekit run`: time a PyTorch script without changing it."""
+"""`profilekit run`: time a training script without changing it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import argparse
 import datetime
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..integrations._script.instruments import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dir", metavar="FOLDER", help="save the run here, for `profilekit show`")
     parser.add_argument("--every", metavar="INTERVAL", help="how often to report: 30s, 5m or '100 steps'")
     parser.add_argument("--time-limit", metavar="DURATION", help="say whether the run will fit, as in 4h")
+    parser.add_argument("--stop-after", metavar="N", help="a trial: end after this many steps, or as in 2m")
+    parser.add_argument(
+        "--track",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="make this function a section, as in data:Images.__getitem__; may be repeated",
+    )
     parser.add_argument("--no-lines", action="store_true", help="do not sample which lines take the time")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
@@ -26,26 +37,32 @@ def execute(arguments: argparse.Namespace) -> int:
     """The script's exceptions and `sys.exit` pass through, so that Python ends as it would have."""
     from .._default import default_run
 
-    default = default_run()
-    from ..integrations._torch import patches
+    default_run()
+    from .._notices import warn_of_failure
+    from ..integrations._script.instruments import Instruments
+    from ..integrations._script.trial import end_stragglers
     from . import script
 
     try:
         target, *rest = _command(arguments)
-        run = default.start_with_presets(_options(arguments), lambda run: None)
+        instruments = Instruments(_request(arguments))
+        is_active = instruments.start()
     except ValueError as error:
         print(f"profilekit run: error: {error}", file=sys.stderr)
         return 2
-    torch_patches = patches.TorchPatches(arguments.epochs)
-    if run.is_active:
-        torch_patches.install()
+    prepare = instruments.prepare if is_active and arguments.track else None
     try:
-        (script.run_module if arguments.module else script.run_path)(target, rest)
+        (script.run_module if arguments.module else script.run_path)(target, rest, prepare)
     except BaseException as error:
-        torch_patches.script_ended(failed=not isinstance(error, SystemExit))
-        script.hide_our_frames(patches)
-        raise
-    torch_patches.script_ended(failed=False)
+        if not instruments.is_trial_over:
+            instruments.script_ended(failed=not isinstance(error, SystemExit) or bool(error.code))
+            script.hide_our_frames()
+            raise
+        if isinstance(error, Exception):
+            warn_of_failure("the script failed while the trial was ending it", error)
+    instruments.script_ended(failed=False)
+    if instruments.is_trial_over:
+        end_stragglers()
     return 0
 
 
@@ -56,6 +73,22 @@ def _command(arguments: argparse.Namespace) -> list[str]:
     if not arguments.module and not os.access(command[0], os.R_OK):
         raise ValueError(f"cannot open {command[0]}")
     return command
+
+
+def _request(arguments: argparse.Namespace) -> Request:
+    from .._options import parse_steps_or_duration
+    from ..integrations._script.instruments import Request
+
+    presets, stop = _options(arguments), arguments.stop_after
+    seconds, steps = (None, None) if stop is None else parse_steps_or_duration("--stop-after", stop)
+    values = {name: getattr(arguments, name) for name in ("total_steps", "epochs", "every", "stop_after")}
+    flags = [
+        *(f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None),
+        *(f"--track={name}" for name in arguments.track),
+        *([f"--dir={presets['dir']}"] if "dir" in presets else []),
+        *(["--no-lines"] if arguments.no_lines else []),
+    ]
+    return Request(presets, arguments.epochs, arguments.track, steps, seconds, flags)
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -9,7 +9,11 @@ import pkgutil
 import runpy
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# It is given the script's code and its module's name, and returns the code to run.
+Prepare = Callable[[types.CodeType, str], types.CodeType] | None
 
 # What `python -m` calls.
 _run_module_as_main = vars(runpy)["_run_module_as_main"]
@@ -17,16 +21,37 @@ _run_module_as_main = vars(runpy)["_run_module_as_main"]
 _former_mains: list[types.ModuleType] = []
 
 
-def run_module(name: str, arguments: list[str]) -> None:
+# Our wrappers around the script's calls.
+_WRAPPERS = (
+    "profilekit.integrations._script.",
+    "profilekit._record.decorators",
+    "profilekit._record.proxies",
+)
+
+
+def run_module(name: str, arguments: list[str], prepare: Prepare) -> None:
     _become_main(["-m", *arguments], os.getcwd())
+    _prepare_next_module(prepare, name)
     _run_module_as_main(name)
 
 
-def run_path(path: str, arguments: list[str]) -> None:
+def _prepare_next_module(prepare: Prepare, name: str) -> None:
+    run_code = vars(runpy)["_run_code"]
+
+    def run_prepared(code: types.CodeType, *args: Any) -> Any:
+        vars(runpy)["_run_code"] = run_code
+        return run_code(prepare(code, name) if prepare else code, *args)
+
+    if prepare:
+        vars(runpy)["_run_code"] = run_prepared
+
+
+def run_path(path: str, arguments: list[str], prepare: Prepare) -> None:
     """A source file; or a folder or zip file with a `__main__.py`."""
     absolute = os.path.join(os.getcwd(), path)
     if pkgutil.get_importer(absolute) is not None:
         _become_main([path, *arguments], absolute, needs_folder=True)
+        _prepare_next_module(prepare, "")
         _run_module_as_main("__main__", alter_argv=False)
         return
     main = _become_main([path, *arguments], os.path.dirname(os.path.realpath(path)))
@@ -34,7 +59,8 @@ def run_path(path: str, arguments: list[str]) -> None:
     vars(main).update(__file__=absolute, __loader__=loader)
     if sys.version_info < (3, 15):
         vars(main).update(__cached__=None)
-    exec(compile(loader.get_data(absolute), absolute, "exec", dont_inherit=True), vars(main))
+    code = compile(loader.get_data(absolute), absolute, "exec", dont_inherit=True)
+    exec(prepare(code, "") if prepare else code, vars(main))
 
 
 def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> types.ModuleType:
@@ -51,8 +77,8 @@ def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> ty
     return main
 
 
-def hide_our_frames(*modules: types.ModuleType) -> None:
-    """Have the coming report of an uncaught exception leave out the launch, and these modules."""
+def hide_our_frames() -> None:
+    """Have the coming report of an uncaught exception leave out the launch and our wrappers."""
     report = sys.excepthook
 
     def cleaned(trace: types.TracebackType | None) -> types.TracebackType | None:
@@ -60,7 +86,7 @@ def hide_our_frames(*modules: types.ModuleType) -> None:
         while trace is not None:
             if trace.tb_frame.f_globals is globals():
                 entries.clear()
-            elif not any(trace.tb_frame.f_globals is vars(module) for module in modules):
+            elif not str(trace.tb_frame.f_globals.get("__name__")).startswith(_WRAPPERS):
                 entries.append(trace)
             trace = trace.tb_next
         for entry in reversed(entries):

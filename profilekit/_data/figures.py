@@ -12,6 +12,8 @@ from .loop import Loop, find_loop
 from .maps import FrozenMap, KeyMap, PathMap
 from .tallies import Section, Value, add_into, rates_of, ratio
 
+TRIAL_ENDED = "trial ended"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -26,7 +28,7 @@ class Ending:
     """Why totals are being given."""
 
     reason: str
-    """`finished`, `exit`, `Ctrl-C`, or the name of an exception or of a signal."""
+    """`finished`, `exit`, `Ctrl-C`, `trial ended`, or the name of an exception or of a signal."""
     place: Place | None = None
     failed: bool = False
     """An exception, Ctrl-C or a fatal signal ended the run."""

@@ -52,6 +52,8 @@ class Loop:
     segment_steps: Floats = field(default_factory=lambda: np.zeros(0))
     segment_seconds: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """Between each two points of the history that lie in the loop: the steps, and a row like `own`."""
+    segment_trainings: Floats = field(default_factory=lambda: np.zeros(0))
+    """Which training each lies in, counted from 0; -1 if it has a part in two."""
     gc_share: float = 0.0
 
     @property
@@ -97,12 +99,18 @@ def find_loop(figures: Figures) -> Loop:
     widths = np.diff([*(point.step for point in points), figures.step]).clip(0).astype(float)
     working = np.array([not in_pause(path, figures.pause_keys) for path in paths])
 
+    reached = np.array([*(point.step for point in points), figures.step])
+    trainings = np.searchsorted(sorted(marks.trainings), reached - 0.5)
+    trainings = np.where(trainings[:-1] == trainings[1:], trainings[1:], -1)
+
     # Segment i lies between points i and i + 1. Each process has a head, a body, and one as its tail.
     firsts = [index for index, point in enumerate(points) if any(point is start for start in starts)]
     heads, tails, body = [], [], []
     for first, end in pairwise([*firsts, len(points)]):
         if end - first > 1:
-            size = _warm_up_segments(seconds[first : end - 1] @ working, widths[first : end - 1])
+            alike = int((trainings[first : end - 1] == trainings[first]).sum())
+            same = slice(first, first + alike)
+            size = _warm_up_segments(seconds[same] @ working, widths[same])
             heads.append(slice(first, first + size))
             body += [index for index in range(first + size, end - 1) if widths[index]]
         tails.append(end - 1)
@@ -140,6 +148,7 @@ def find_loop(figures: Figures) -> Loop:
         span=(span[0].elapsed, span[1].elapsed if span[1] else figures.elapsed),
         segment_steps=widths[body],
         segment_seconds=seconds[body],
+        segment_trainings=trainings[body],
         gc_share=min(1.0, max(0.0, ratio(collecting, measured) or 0.0)),
     )
 

@@ -180,6 +180,16 @@ def _number(name: str) -> int | None:
     return int(text(name)) if text(name).isdecimal() else None
 
 
+def agree(name: str, proposal: str) -> str | None:
+    """The proposal of whichever rank came here first. No rank waits for another. None outside a job."""
+    torch = _torch_distributed()
+    if torch is not None and torch.get_world_size() > 1:
+        with ignoring(Exception):  # the getter is private, and the store may be gone
+            store = torch.distributed_c10d._get_default_store()  # noqa: SLF001
+            return str(store.compare_set(f"profilekit/{name}", "", proposal).decode())
+    return None
+
+
 # Passing figures to rank 0
 
 

@@ -24,7 +24,7 @@ from .._sensors.lines import LineSensor
 from .._sensors.resources import ResourceSensor
 from .._snapshot import Snapshot
 from .._threads import LOCK, native
-from . import family, signals, workers
+from . import family, notebook, signals, workers
 from .watcher import Check, Stalls, Watcher
 
 # Seconds between looks at the workers' files, and at whether a forked child's parent has gone.
@@ -154,6 +154,8 @@ class DefaultRun:
         if self._hooks is None:
             self._hooks = Hooks(run, self._new_worker_reader(run))
             run.add_sensor(self._hooks)
+            if shell := notebook.running_shell():
+                run.add_sensor(notebook.Cells(run, shell))
         self._hooks.watch(takes_signals, watches_stalls)
         self._measure(run)
 

@@ -231,7 +231,8 @@ class WorkerReader(Sensor):
         if not os.access(self._folder, os.F_OK):  # most programs have no workers
             return files
         with ignoring(OSError, ValueError):
-            for name in os.listdir(self._folder) if _is_private(self._folder) else ():
+            names = os.listdir(self._folder) if _is_private(self._folder) else []
+            for name in (name for name in names if name[0].isdigit()):
                 parent, writer = map(int, name.split("-")[:2])
                 # The head of the family also takes what was meant for a parent that has gone.
                 if parent == os.getpid() or not (family.is_child() or family.is_alive(parent)):
@@ -302,6 +303,19 @@ def _path(keys: list[list[str]]) -> Path:
 def _is_private(path: str) -> bool:
     status = os.lstat(path)
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+
+def leave_note(name: str) -> None:
+    """For any process of the family to find with `has_note`."""
+    folder = family.shared_folder()
+    with ignoring(OSError):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        if _is_private(folder):
+            os.close(os.open(os.path.join(folder, name), os.O_CREAT, 0o600))
+
+
+def has_note(name: str) -> bool:
+    return os.access(os.path.join(family.shared_folder(), name), os.F_OK)
 
 
 def remove_folder() -> None:

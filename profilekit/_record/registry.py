@@ -394,7 +394,7 @@ class Registry:
         """Whether steps are counted by `step()` or by a section."""
         return self.progress.by_hand or self._has_step_section
 
-    def infer_step(self) -> None:
+    def infer_step(self, steps: int = 1) -> None:
         """Count a step that an adapter saw, unless the program counts its own."""
         if self.has_own_steps:
             return
@@ -402,14 +402,19 @@ class Registry:
         if not thread.is_foreground:
             self._make_foreground(thread, now)
         self._has_inferred_steps = True
-        self.progress.step_times.append(now)
+        if steps == 1:
+            self.progress.step_times.append(now)
+        else:
+            self.progress.add_steps(steps, now)
         self._after_closing(thread.stack, now, stepped=True)
 
-    def forget_inferred_steps(self) -> None:
-        """They have proved not to be the loop's, so all until now is set-up."""
-        if self._has_inferred_steps and not self.progress.by_hand:
-            self._has_inferred_steps, self.units.inferred = False, {}
+    def forget_inferred_steps(self) -> bool:
+        """They have proved not to be the loop's, so all until now is set-up. False if there are none."""
+        has_some, self._has_inferred_steps = self._has_inferred_steps and not self.progress.by_hand, False
+        if has_some:
+            self.units.inferred = {}
             self.progress.begin(self.progress.beginning[0], self.clock() - self.progress.origin)
+        return has_some
 
     def _make_foreground(self, thread: ThreadState, now: float) -> None:
         if self.stacks.make_foreground(thread, self.progress.count == 0, now):

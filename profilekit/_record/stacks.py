@@ -252,6 +252,16 @@ class Stacks:
             for timer in stack.top.ancestry():
                 timer.start += shift
 
+    def skip(self, seconds: float) -> None:
+        """The foreground, with nothing open, has been idle for this long: move its past up to now."""
+        if thread := self.foreground:
+            thread.since, thread.stack.last_closed = (
+                thread.since + seconds,
+                thread.stack.last_closed + seconds,
+            )
+            for timer in thread.stack.timers:
+                timer.made_at += seconds
+
     def _add_thread(self, lifetime: _Lifetime) -> ThreadState:
         thread = ThreadState(self._registry, lifetime)
         with LOCK:

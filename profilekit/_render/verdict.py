@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._analysis.findings import ONE_OFF_CAUSES, Finding, find_causes, is_eval_a_guess
-from .._data.figures import Figures, Line
+from .._data.figures import TRIAL_ENDED, Figures, Line
 from . import units
 from .text import path_label, printable, shorten, width
 
@@ -27,6 +27,19 @@ def worded_findings(figures: Figures) -> tuple[Finding, ...]:
 
 
 def verdict_lines(figures: Figures) -> list[str]:
+    """What follows the tables."""
+    lines = _finding_lines(figures)
+    if changes := len(figures.loop_marks.trainings):
+        lines.append(f"These figures add up {changes + 1:,} trainings, each with its own model or optimizer.")
+    if figures.ending and figures.ending.reason == TRIAL_ENDED and figures.eta and figures.eta_range:
+        whole, low, high = (
+            units.duration(figures.elapsed + each) for each in (figures.eta, *figures.eta_range)
+        )
+        lines.append(f"The whole run would take {whole}" + ("." if low == high else f" ({low} to {high})."))
+    return lines
+
+
+def _finding_lines(figures: Figures) -> list[str]:
     """The first finding with its advice, the second, and what was paid once. Empty if there is none."""
     found = find_causes(figures)
     words = [_words(finding, figures, found) for finding in found if finding.cause not in ONE_OFF_CAUSES]

@@ -46,6 +46,9 @@ class Sensor:
     def restore(self, saved: Figures) -> None:
         """A loaded state has replaced all that was recorded."""
 
+    def leave_out(self, since: float) -> None:
+        """The elapsed time has been set back to this, as the program was idle."""
+
     def release(self) -> None:
         """The run is over: give back whatever was taken."""
 

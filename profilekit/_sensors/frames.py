@@ -77,7 +77,11 @@ def stack_of(thread: int) -> list[Frame]:
 
 def is_own(code: CodeType) -> bool:
     """Whether the code is the program's, and not a library's. A package that is run with `-m` is."""
-    return _is_own_file(code.co_filename, getattr(sys.modules.get("__main__"), "__file__", None))
+    return is_own_file(code.co_filename)
+
+
+def is_own_file(file: str) -> bool:
+    return _is_own_file(file, getattr(sys.modules.get("__main__"), "__file__", None))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -139,18 +143,29 @@ def loops_in(code: CodeType) -> list[tuple[int, int]]:
     """The first and last line of each loop in a function, outer loops first."""
     starts = [(start, end, line) for start, end, line in code.co_lines() if line is not None]
     ends: dict[int, int] = {}
-    for instruction in dis.get_instructions(code):
-        jumps = instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
-        # Jumps that take no interrupt only return from exception handlers, which are placed last.
-        if jumps and instruction.argval < instruction.offset and "NO_INTERRUPT" not in instruction.opname:
-            lines = [
-                line
-                for start, end, line in starts
-                if instruction.argval < end and start <= instruction.offset
-            ]
-            if lines:
-                ends[min(lines)] = max(ends.get(min(lines), 0), *lines)
+    for first, last in _loop_offsets(code):
+        if lines := [line for start, end, line in starts if first < end and start <= last]:
+            ends[min(lines)] = max(ends.get(min(lines), 0), *lines)
     return sorted(ends.items())
+
+
+def is_in_loop(code: CodeType, offset: int) -> bool:
+    """A `for` statement's iterable is worked out before its loop."""
+    return any(first <= offset <= last for first, last in _loop_offsets(code))
+
+
+@functools.lru_cache(maxsize=256)
+def _loop_offsets(code: CodeType) -> list[tuple[int, int]]:
+    """Where each backward jump leads, and where it is."""
+    spans = []
+    for each in dis.get_instructions(code):
+        # From Python 3.12 exception handlers are placed last, and jump back when they are done.
+        if each.opname == "PUSH_EXC_INFO" and sys.version_info >= (3, 12):
+            break
+        jumps = each.opcode in dis.hasjrel or each.opcode in dis.hasjabs
+        if jumps and each.argval < each.offset and "NO_INTERRUPT" not in each.opname:
+            spans.append((each.argval, each.offset))
+    return spans
 
 
 def calls_jitted_function(frame: Frame) -> bool:

@@ -77,6 +77,9 @@ class LineSensor(Sensor):
         self._earlier = self._lines = saved.lines
         self._own_at_resume, self._has_stepped = saved.loop.own, False
 
+    def leave_out(self, since: float) -> None:
+        self._sampler.clear(since)
+
     def release(self) -> None:
         self._sampler.stop()
 
@@ -179,7 +182,7 @@ def _read(stack: Stack) -> _Reading:
     if (
         stack[-1] is None
         or in_optimizer
-        or any(code.co_name in ("forward", "_call_impl") for code in outside + inside)
+        or any(code.co_name in ("forward", "_call_impl", "call_jitted") for code in outside + inside)
         or any(_in(code, "/torch/autograd/__init__", "/torch/nn/functional", "/jax/_src/") for code in inside)
     ):
         kind = "model"

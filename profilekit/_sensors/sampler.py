@@ -12,6 +12,7 @@ from __future__ import annotations
 import bisect
 import ctypes
 import itertools
+import math
 import operator
 import os
 import random
@@ -122,9 +123,9 @@ class Sampler:
             self._move_to_validation()
             return self._samples[:]
 
-    def clear(self) -> None:
+    def clear(self, since: float = -math.inf) -> None:
         with self._lock:
-            self._samples = []
+            self._samples = [sample for sample in self._samples if sample.elapsed < since]
 
     def sample_often(self) -> None:
         """Start again from the shortest gap, as the loop has only now begun."""

@@ -1,6 +1,7 @@
 """Hearing of what Lightning has no callback hook for: fetches and checkpoints.
 
-It tells the trainer's profiler where each begins and ends, so we listen in there.
+It tells the trainer's profiler where each begins and ends, so we listen in there. The first start of the
+training loader comes before any of that, just after the strategy has been shown the loader.
 """
 
 from __future__ import annotations
@@ -24,23 +25,41 @@ _VALIDATION = "[LightningModule]{}.on_validation_model_zero_grad"
 
 
 class Spans:
-    def __init__(self, trainer: Any, training: Training) -> None:
-        self._profiler = profiler = trainer.profiler
-        self._training = training
+    """`running` gives the run, and begins it if need be."""
+
+    def __init__(self, trainer: Any, running: Callable[[], Training | None]) -> None:
+        self._trainer, self._running = trainer, running
         self._validation = _VALIDATION.format(type(trainer.lightning_module).__name__)
         self._handled: BaseException | None = None
-        self._replaced = {name: vars(profiler).get(name) for name in ("start", "stop")}
-        self._start: Callable[[str], None] = profiler.start
-        self._stop: Callable[[str], None] = profiler.stop
-        profiler.start, profiler.stop = self.start, self.stop
+        self._is_starting_loader = False
+        self._start: Callable[[str], None] = trainer.profiler.start
+        self._stop: Callable[[str], None] = trainer.profiler.stop
+        self._process_dataloader: Callable[[Any], Any] = trainer.strategy.process_dataloader
+        heard = (
+            (trainer.profiler, "start"),
+            (trainer.profiler, "stop"),
+            (trainer.strategy, "process_dataloader"),
+        )
+        self._replaced = [(holder, name, vars(holder).get(name)) for holder, name in heard]
+        for holder, name in heard:
+            setattr(holder, name, getattr(self, name))
 
     def remove(self) -> None:
-        for name, replaced in self._replaced.items():
-            vars(self._profiler).pop(name, None)
+        for holder, name, replaced in self._replaced:
+            vars(holder).pop(name, None)
             if replaced is not None:
-                setattr(self._profiler, name, replaced)
+                setattr(holder, name, replaced)
+
+    def process_dataloader(self, dataloader: Any) -> Any:
+        processed = self._process_dataloader(dataloader)
+        if self._trainer.training:
+            self._is_starting_loader = True
+            self._begin(Stat.DATA_LOAD)
+        return processed
 
     def start(self, action_name: str) -> None:
+        if self._is_starting_loader:
+            self._end_starting_loader()
         self._start(action_name)
         if action_name in _SECTIONS or action_name == _EPOCH:
             self._begin(_SECTIONS.get(action_name, Stat.DATA_LOAD))
@@ -55,21 +74,28 @@ class Spans:
     @when_compiled()
     def _begin(self, key: Stat) -> None:
         self._handled = sys.exc_info()[1]
-        self._training.enter(key)
+        if training := self._running():
+            training.enter(key)
 
     @when_compiled()
     def _end(self, key: Stat) -> None:
         # Lightning calls from a `finally`, where an exception on its way out can be seen.
-        error = sys.exc_info()[1]
-        if isinstance(error, StopIteration):
-            self._training.suspend(key)
-        else:
-            self._training.leave(key, None if error is self._handled else error)
+        error, training = sys.exc_info()[1], self._running()
+        if training and isinstance(error, StopIteration):
+            training.suspend(key)
+        elif training:
+            training.leave(key, None if error is self._handled else error)
+
+    def _end_starting_loader(self) -> None:
+        self._is_starting_loader = False
+        if training := self._running():
+            training.suspend(Stat.DATA_LOAD, goes_on=True)
 
     def _begin_validation(self) -> None:
-        self._training.leave_all()
-        self._training.enter(Stat.EVAL)
-        self._training.enter(Stat.DATA_LOAD)
+        if training := self._running():
+            training.leave_all()
+            training.enter(Stat.EVAL)
+            training.enter(Stat.DATA_LOAD)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the trainer, made while it runs, gets a profiler that nobody listens to."""
@@ -85,3 +111,6 @@ class _Unheard:
         pass
 
     stop = start
+
+    def process_dataloader(self, dataloader: Any) -> Any:
+        return dataloader

@@ -47,6 +47,7 @@ class Training:
             self.profiler = _default.start(**{"step_on": None, "start_step": position, **(options or {})})
             self._run = default.run()
             Training._latest = weakref.ref(self._run)
+        self._run.has_trainer = True
         # The sections that we have opened, outermost first; and the seconds of calls that are to go on.
         self.open: list[KeyLike] = []
         self._earlier: dict[KeyLike, float] = {}
@@ -94,6 +95,7 @@ class Training:
     def finish(self, error: BaseException | None = None) -> None:
         if self._is_joined:
             self.leave_all()
+            self._run.has_trainer = False
         else:
             self._run.finish_after(error, "finished" if error is None else "exit")
 

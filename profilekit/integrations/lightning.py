@@ -7,7 +7,9 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._data.config import plain_config
 from .._data.keys import Stat
+from .._record.proxies import length_of
 from ._extras import require
 from ._lightning_spans import Spans
 from ._training import Adapter, Training, hook
@@ -46,6 +48,8 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         return {**super().__getstate__(), "_spans": None, "_ended": None}
 
     def state_dict(self) -> dict[str, Any]:
+        if self._is_attached:
+            return {}
         training = self._training or self._ended
         return {"run": training.state() if training else self._saved}
 
@@ -56,25 +60,36 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         if stage == "fit":
             self._saved = self._ended = None
 
-    # The run begins at one of the next two hooks. By then the checkpoint is loaded, and
-    # Lightning has taken the signals that it wants.
+    @hook
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._spans is not None:  # a tuner has cut an earlier fit short
+            self._spans.remove()
+        self._training, self._spans = None, Spans(trainer, lambda: self._running(trainer))
+
+    def _running(self, trainer: Any) -> Training | None:
+        """The run begins with the sanity check, or else as the training loader starts.
+
+        By then the checkpoint is loaded, and Lightning has taken the signals that it wants.
+        """
+        if self._training is None:
+            self._begin(trainer)
+        return self._training
+
+    @hook
+    def _begin(self, trainer: Any) -> None:
+        self._start(_position(trainer), self._saved).keep_hyperparameters(_hyperparameters(trainer))
 
     @hook
     def on_sanity_check_start(self, trainer: Any, pl_module: Any) -> None:
-        self._begin(trainer).enter(_SANITY_CHECK)
+        if training := self._running(trainer):
+            training.enter(_SANITY_CHECK)
 
     @hook
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        training = self._training or self._begin(trainer)
-        training.note_loader(trainer.train_dataloader)
         self._epoch_began_at: int | None = None
-        per_epoch = _steps_per_epoch(trainer)
-        _plan(trainer, training, 0, trainer.max_epochs, per_epoch)
-
-    def _begin(self, trainer: Any) -> Training:
-        training = self._start(_position(trainer), self._saved)
-        self._spans = Spans(trainer, training)
-        return training
+        if training := self._running(trainer):
+            training.note_loader(trainer.train_dataloader)
+            _plan(trainer, training, 0, trainer.max_epochs, _steps_per_epoch(trainer))
 
     @hook
     def on_sanity_check_end(self, trainer: Any, pl_module: Any) -> None:
@@ -87,13 +102,16 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
             training.leave_all()
             if batch_idx == 0:
                 self._begin_epoch(trainer, training)
+            training.count_batch(batch)
             training.enter(Stat.TRAIN_STEP)
 
     def _begin_epoch(self, trainer: Any, training: Training) -> None:
         """The length of an epoch may change, and that of a stream is known after the first."""
         position, began_at = _position(trainer), self._epoch_began_at
         self._epoch_began_at = position
-        per_epoch = _steps_per_epoch(trainer) or (None if began_at is None else position - began_at)
+        per_epoch, seen = _steps_per_epoch(trainer), None if began_at is None else position - began_at
+        if seen and length_of(trainer.train_dataloader) is None:  # it may end before the trainer's limit
+            per_epoch = min(seen, per_epoch or seen)
         _plan(trainer, training, position, trainer.max_epochs - trainer.current_epoch, per_epoch)
 
     @hook
@@ -158,6 +176,23 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
             spans.remove()
         self._ended = training or self._ended
         return training
+
+
+def _hyperparameters(trainer: Any) -> dict[str, Any]:
+    """The trainer's limits, and what the module and data module gave to `save_hyperparameters`."""
+    names = (
+        "max_epochs",
+        "max_steps",
+        "accumulate_grad_batches",
+        "gradient_clip_val",
+        "precision",
+        "world_size",
+    )
+    found = {name: getattr(trainer, name) for name in names}
+    for holder in (trainer.datamodule, trainer.lightning_module):
+        if isinstance(saved := getattr(holder, "hparams", None), Mapping):
+            found.update(plain_config(saved))
+    return found
 
 
 def _position(trainer: Any) -> int:

@@ -21,37 +21,20 @@ __all__ = ["ProfilekitCallback"]
 _callbacks: Any = require("transformers", "transformers.trainer_callback")
 
 
-class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.ExportableState):  # type: ignore[misc]
-    """Times each `trainer.train` as a run of the default profiler. It takes the options of `start()`.
-
-    The plan comes from the trainer, and the totals and ETA are kept in `trainer_state.json`.
-    """
-
-    # With `restore_callback_states_from_checkpoint`, the trainer asks a callback for its state and
-    # then replaces it with one that it builds from JSON. Options are not JSON, so they wait here.
-    _last_options: ClassVar[dict[str, Any]] = {}
-    _rebuilt = False
+class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[misc]
+    """All but the keeping of state in checkpoints. `profilekit run` attaches this."""
 
     def __init__(self, **options: Unpack[StartOptions]) -> None:
         super().__init__(options)
 
-    def state(self) -> dict[str, Any]:
-        self._take_over()
-        ProfilekitCallback._last_options = self._options
-        run = self._training.state() if self._training else None
-        return {"args": {}, "attributes": {"_rebuilt": True}, "run": run}
-
-    def _take_over(self) -> None:
-        if self._rebuilt:
-            self._rebuilt, self._options = False, self._last_options
+    def _saved_run(self, state: Any) -> object:
+        return None
 
     @hook
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        self._take_over()
-        # The trainer's next save fails if the checkpoint that it resumed from had no such entry.
-        entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
-        saved = entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
+        saved = self._saved_run(state)
         training = self._start(state.global_step, saved)
+        training.keep_hyperparameters(args.to_dict())
         loader = context.get("train_dataloader")
         training.note_loader(getattr(loader, "base_dataloader", loader))
         batches = length_of(loader)
@@ -135,6 +118,34 @@ class ProfilekitCallback(Adapter, _callbacks.TrainerCallback, _callbacks.Exporta
             if ended is not None:
                 training.leave(ended)
             training.guess(begins)
+
+
+class ProfilekitCallback(StatelessCallback, _callbacks.ExportableState):  # type: ignore[misc]
+    """Times each `trainer.train` as a run of the default profiler. It takes the options of `start()`.
+
+    The plan comes from the trainer, and the totals and ETA are kept in `trainer_state.json`.
+    """
+
+    # With `restore_callback_states_from_checkpoint`, the trainer asks a callback for its state and
+    # then replaces it with one that it builds from JSON. Options are not JSON, so they wait here.
+    _last_options: ClassVar[dict[str, Any]] = {}
+    _rebuilt = False
+
+    def state(self) -> dict[str, Any]:
+        self._take_over()
+        ProfilekitCallback._last_options = self._options
+        run = self._training.state() if self._training else None
+        return {"args": {}, "attributes": {"_rebuilt": True}, "run": run}
+
+    def _take_over(self) -> None:
+        if self._rebuilt:
+            self._rebuilt, self._options = False, self._last_options
+
+    def _saved_run(self, state: Any) -> object:
+        self._take_over()
+        # The trainer's next save fails if the checkpoint that it resumed from had no such entry.
+        entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
+        return entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
 
 
 def _next(control: Any, otherwise: Stat | None = Stat.DATA_LOAD) -> Stat | None:

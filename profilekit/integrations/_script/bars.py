@@ -1,0 +1,142 @@
+"""Taking a plan from the script's own tqdm bar."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._errors import ignoring
+from ..._sensors import frames
+from .steps import Epochs, Steps
+
+# Where a tqdm object keeps its `Bar`.
+_BAR = "_profilekit_bar"
+# A plan that is off by less than this share of the steps left stays as it is.
+_CLOSE_ENOUGH = 0.01
+
+
+class Bar:
+    """A bar that may span the whole training. Its steps per item say where that will end."""
+
+    def __init__(self, steps: Steps, total: float, done: float) -> None:
+        self._steps, self._run, self._total, self.done = steps, steps.run, total, done
+        self._start, self._step = (done, steps.run.step), steps.run.step
+        # The items and steps at the end of the first item that had a step.
+        self._first: tuple[float, int] | None = None
+        self._plan: tuple[int, int | None] | None = None
+        self.is_iterated = self._has_advanced = False
+        # If its items are epochs, the loader's length gives a plan during the first.
+        self._epochs = steps.epochs = Epochs(math.ceil(total - done), self._plan_from_loader)
+
+    def _plan_from_loader(self, end: int, per_epoch: int) -> None:
+        if self._run.step > self._start[1]:  # until its second step, an item may be a step
+            self._give((end, per_epoch), holds_until=self._start[1] + per_epoch)
+
+    def advance(self, items: float) -> None:
+        self.done += items
+        step, is_first = self._run.step, not self._has_advanced
+        if is_first:
+            self._stop_watching_loader()
+        if step < self._step:  # the count has been replaced
+            self._first = self._plan = None
+        if step == self._step or self._run.has_trainer or not items:
+            return
+        self._step = step
+        if self.done > self._total:
+            self.close()
+        elif self._first is None:
+            self._first = (self.done, step)
+            if is_first:
+                self._replan(self._start)
+        elif self.done > self._first[0]:
+            self._replan(self._first)
+
+    def _replan(self, since: tuple[float, int]) -> None:
+        step, (planned, per_epoch) = self._step, self._plan or (0, None)
+        pace = (step - since[1]) / (self.done - since[0])
+        end = step + math.floor(pace * (self._total - self.done) + 1e-6)
+        is_close = abs(end - planned) <= _CLOSE_ENOUGH * (end - step)
+        end = planned if is_close else end
+        self._give((end, per_epoch if pace == per_epoch else None), holds_until=end)
+
+    def close(self) -> None:
+        """Any further step is outside the bar."""
+        self._stop_watching_loader()
+        if self._plan and self._plan[0] == self._run.total_steps:
+            self._give(self._plan, holds_until=min(self._run.step, self._plan[0]))
+
+    def _give(self, plan: tuple[int, int | None], holds_until: int) -> None:
+        self._plan = plan
+        self._run.plan(*plan, holds_until=holds_until)
+
+    def _stop_watching_loader(self) -> None:
+        self._has_advanced = True
+        if self._steps.epochs is self._epochs:
+            self._steps.epochs = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+def patch_tqdm(current_steps: Callable[[], Steps | None], module: Any) -> None:
+    """A disabled bar counts too, since that is how a script keeps its other ranks quiet."""
+    tqdm = module.tqdm
+    initialise, iterate, update, close = tqdm.__init__, tqdm.__iter__, tqdm.update, tqdm.close
+
+    def make(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        with ignoring(Exception):
+            steps = current_steps()
+            is_wanted = steps and not (steps.planned_epochs or steps.run.has_trainer)
+            if steps and is_wanted and 0 <= self.n < self.total < math.inf and _is_outside_loops():
+                vars(self)[_BAR] = Bar(steps, self.total, self.n)
+
+    def follow(self: Any) -> Iterator[Any]:
+        bar: Bar | None = vars(self).get(_BAR)
+        # A second pass over one bar shows that it is not the whole.
+        if bar is None or bar.is_iterated or not _is_outside_loops():
+            vars(self).pop(_BAR, None)
+            return iterate(self)  # type: ignore[no-any-return]
+        bar.is_iterated = True
+        return _followed(iterate(self), bar)
+
+    def advance(self: Any, n: Any = 1) -> Any:
+        if (bar := vars(self).get(_BAR)) and not bar.is_iterated and type(n) in (int, float):
+            bar.advance(n)
+        return update(self, n)
+
+    def end(self: Any) -> Any:
+        if (bar := vars(self).get(_BAR)) and not bar.is_iterated:
+            bar.close()
+        return close(self)
+
+    wrappers: dict[str, Any] = {"__init__": make, "__iter__": follow, "update": advance, "close": end}
+    for name, wrapper in wrappers.items():
+        setattr(tqdm, name, functools.wraps(getattr(tqdm, name))(wrapper))
+
+
+def _followed(items: Iterator[Any], bar: Bar) -> Iterator[Any]:
+    """An item is done once the next has been fetched, as that is when an inference step is counted."""
+    started = 0
+    try:
+        for item in items:
+            if started:
+                bar.advance(1)
+            started = 1
+            yield item
+        bar.advance(started)
+    finally:
+        bar.close()
+
+
+def _is_outside_loops() -> bool:
+    """Whether the caller runs only once. A bar that is made for each epoch says nothing of the whole."""
+    frame: Any = sys._getframe(2)  # noqa: SLF001
+    while frame is not None:
+        if frames.is_own(frame.f_code) and frames.is_in_loop(frame.f_code, frame.f_lasti):
+            return False
+        frame = frame.f_back
+    return True

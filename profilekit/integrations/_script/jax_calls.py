@@ -1,0 +1,189 @@
+"""Finding a JAX loop's steps: the outermost transformed functions that take a gradient."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ..._data.keys import Stat
+from ..._default import verbs
+from ..._errors import ignoring
+from ..._record.block import Block
+from ..._record.compilers import notice_imports
+from ..._record.context import CONTEXT
+from ..._record.proxies import TrackedCallable
+from ..._sensors.frames import is_own
+from .calls import Call, Patches
+from .loop import Loop
+from .steps import Evidence
+
+_STEP, _FORWARD = verbs.track(Stat.TRAIN_STEP), verbs.track(Stat.FORWARD)
+
+
+class _Gradients(threading.local):
+    """How many a thread has taken or traced. If a call has raised the number, it holds one."""
+
+    taken = 0
+
+
+_gradients = _Gradients()
+
+
+class Function:
+    """What is known of a function that the script has given to JAX."""
+
+    _known: ClassVar[dict[int, Function]] = {}
+
+    def __init__(self, function: object) -> None:
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        self.is_own = code is not None and is_own(code)
+        self.has_been_called = self.takes_gradient = self.is_eager = False
+        self.gradient: Function | None = None
+        # The places of the arguments that are its batch.
+        self.batch: list[int] = []
+
+    @classmethod
+    def of(cls, function: object) -> Function:
+        """The same for each transform of one function, since JAX traces that only once."""
+        if (known := cls._known.get(id(function))) is None:
+            known = cls(function)
+            with ignoring(TypeError):  # it can have no weak reference
+                weakref.finalize(function, cls._known.pop, id(function), None)
+                cls._known[id(function)] = known
+        return known
+
+
+def patch_jax(patches: Patches, jax: Any) -> None:
+    notice_imports()
+    JaxCall.patches = patches
+    for name, wrap in (("jit", _compiled), ("pmap", _compiled), ("grad", _eager), ("value_and_grad", _eager)):
+        if hasattr(jax, name):
+            setattr(jax, name, _transform(getattr(jax, name), wrap))
+    jax.vjp = _noted(jax.vjp)
+
+
+def _transform(original: Callable[..., Any], wrap: Callable[[Any, Function], Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def transform(*args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        function = args[0] if args else kwargs.get("fun")
+        # With only options given, it has made a decorator.
+        return _transform(made, wrap) if function is None else wrap(made, Function.of(function))
+
+    return transform
+
+
+def _compiled(made: Any, function: Function) -> Any:
+    return TrackedCallable(made, _STEP, _timed, function)  # type: ignore[arg-type]
+
+
+def _timed(block: Block, made: Callable[..., Any], function: Function) -> Callable[..., Any]:
+    timed = JaxCall.patches.timed(made, JaxCall, function) if JaxCall.patches else made
+
+    def call_jitted(*args: Any, **kwargs: Any) -> Any:
+        _gradients.taken += function.takes_gradient  # JAX may not trace it again for a caller
+        before = _gradients.taken
+        result = timed(*args, **kwargs)
+        function.takes_gradient |= _gradients.taken != before
+        return result
+
+    return call_jitted
+
+
+def _eager(made: Callable[..., Any], loss: Function) -> Callable[..., Any]:
+    """The gradient is a function apart from the loss, which the script may also call to validate."""
+    gradient = loss.gradient = loss.gradient or Function(made)
+    gradient.takes_gradient = gradient.is_eager = True
+    assert JaxCall.patches is not None
+    return _noted(JaxCall.patches.timed(made, JaxCall, gradient))
+
+
+def _noted(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def take_gradient(*args: Any, **kwargs: Any) -> Any:
+        _gradients.taken += 1
+        return original(*args, **kwargs)
+
+    return take_gradient
+
+
+class JaxCall(Call):
+    """An outermost call of a transformed function. What its first call was is known only afterwards."""
+
+    block = _STEP
+    patches: ClassVar[Patches | None] = None
+
+    @staticmethod
+    def is_timed(patches: Patches, args: tuple[Any, ...]) -> bool:
+        return not CONTEXT.tracing()
+
+    def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
+        self._function: Function = args[0]
+        self._args, self._gradients, self._start = args[1:], _gradients.taken, loop.registry.clock()
+        super().__init__(loop, args)
+
+    def _open(self) -> None:
+        if self._function.has_been_called and (block := self._block()):
+            self._opened = True
+            block.__enter__()
+
+    def _block(self) -> Block | None:
+        """Its section, unless the script has its own for it."""
+        function, loop = self._function, self.loop
+        is_forward = function.is_own and loop.steps.is_inference
+        block = _STEP if function.takes_gradient else _FORWARD if is_forward else None
+        self.block = block or _STEP  # type: ignore[misc]
+        return None if block is None or block.key in loop.registry.innermost().path else block
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        function, loop, steps = self._function, self.loop, self.loop.steps
+        loop.call = None
+        if error is not None:
+            self._close(error)
+            return
+        was_traced = _gradients.taken != self._gradients
+        function.takes_gradient |= was_traced
+        if not function.has_been_called:
+            function.has_been_called, function.batch = True, _batch_among(self._args, result)
+        batch = [self._args[place] for place in function.batch if place < len(self._args)]
+        if not self._opened and (block := self._block()):
+            self._opened = True
+            loop.registry.open_earlier(block.key, self._start)
+        if function.takes_gradient:
+            loop.training(Evidence.UPDATE, batch)
+            if was_traced and not function.is_eager:
+                steps.note_model(_shapes(self._args[:1]))
+            if steps.begins_step(function):
+                steps.stepping()
+                self._close(None)
+            else:
+                self._suspend()
+        elif function.is_own and steps.saw(Evidence.BATCH):
+            self._close(None)
+            if steps.begins_step(function):
+                loop.working(batch)
+                steps.count()
+        else:
+            self._close(None)
+            loop.evaluating()
+
+
+def _shapes(tree: object) -> list[Any]:
+    return [getattr(leaf, "shape", ()) for leaf in sys.modules["jax"].tree_util.tree_leaves(tree)]
+
+
+def _batch_among(args: tuple[Any, ...], result: object) -> list[int]:
+    """The last arguments that share a first axis and, unlike weights and state, do not come back."""
+    returned, size = set(_shapes(result)), None
+    places: list[int] = []
+    for place in reversed(range(len(args))):
+        shapes = [shape for shape in _shapes(args[place]) if shape]
+        sizes = {shape[0] for shape in shapes}
+        is_key = shapes == [(2,)]
+        if len(sizes) == 1 and not is_key and not returned.issuperset(shapes) and size in (None, *sizes):
+            places, size = [place, *places], sizes.pop()
+    return places

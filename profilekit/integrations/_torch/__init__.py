@@ -1,1 +1,0 @@
-"""What `profilekit run` does to time a PyTorch script that knows nothing of it."""
