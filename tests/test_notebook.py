@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import time
 
 import pytest
 
@@ -113,3 +114,33 @@ def test_history_appends_plain_rows(run_cell):
     text = cell.printed["stderr"]
     assert [line.split()[0] for line in text.splitlines()[:4]] == ["Step", "10/30", "20/30", "30/30"]
     assert not re.search("[\r\x1b]", text)
+
+
+def test_the_totals_come_with_the_cell_that_completes_the_plan(run_cell):
+    assert "profilekit:" not in run_cell("start(Console(), total_steps=20); steps(12)").printed["stderr"]
+    last = run_cell("steps(8)\nwith track(Stat.EVAL): now += 3").printed["stderr"]
+    assert "profilekit: finished at step 20/20 after 23.0 s" in last and "Eval" in last
+    assert run_cell("profilekit.finish();").printed["stderr"] == ""
+
+
+def test_time_between_cells_is_not_the_loops(run_cell):
+    run_cell("start(Console(), total_steps=100); steps(20)")
+    run_cell("now += 500  # a cell that records nothing")
+    cell = run_cell("steps(20); run = profilekit.finish(); print(run.elapsed, run.step_time, round(run.eta))")
+    assert cell.printed["stdout"] == "40.0 1.0 60\n"
+
+
+def test_waiting_for_the_next_cell_is_left_out_of_real_time_too(run_cell):
+    run_cell("import time; profilekit.start(outputs=[]); steps(5); began = time.perf_counter()")
+    time.sleep(0.5)
+    cell = run_cell("steps(5); print(time.perf_counter() - began - profilekit.finish().elapsed)")
+    assert float(cell.printed["stdout"]) > 0.3
+
+
+def test_a_section_left_open_keeps_the_time_between_cells(run_cell):
+    run_cell("start(Console()); steps(2); profilekit.tic('thinking')")
+    run_cell("now += 7")
+    assert (
+        run_cell("print(profilekit.toc('thinking'), profilekit.finish().elapsed)").printed["stdout"]
+        == "7.0 9.0\n"
+    )

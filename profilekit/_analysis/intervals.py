@@ -30,8 +30,10 @@ def between(earlier: Figures, later: Figures) -> Interval:
         for key, value in later.values.items()
         if value.count > (before := values_before.get(key, _NO_VALUE)).count
     }
+    start = later.loop_marks.start  # set-up is no part of the first steps' pace
+    began = max(earlier.elapsed, start.elapsed if start and later.step > earlier.step else 0.0)
     return Interval(
-        seconds=max(0.0, later.elapsed - earlier.elapsed),
+        seconds=max(0.0, later.elapsed - began),
         steps=max(0, later.step - earlier.step),
         sections=PathMap(laps),
         values=KeyMap(means),

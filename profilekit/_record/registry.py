@@ -408,13 +408,11 @@ class Registry:
             self.progress.add_steps(steps, now)
         self._after_closing(thread.stack, now, stepped=True)
 
-    def forget_inferred_steps(self) -> bool:
-        """They have proved not to be the loop's, so all until now is set-up. False if there are none."""
-        has_some, self._has_inferred_steps = self._has_inferred_steps and not self.progress.by_hand, False
-        if has_some:
-            self.units.inferred = {}
+    def forget_inferred_steps(self) -> None:
+        """They have proved not to be the loop's, so all until now is set-up."""
+        if self._has_inferred_steps and not self.progress.by_hand:
+            self._has_inferred_steps, self.units.inferred = False, {}
             self.progress.begin(self.progress.beginning[0], self.clock() - self.progress.origin)
-        return has_some
 
     def _make_foreground(self, thread: ThreadState, now: float) -> None:
         if self.stacks.make_foreground(thread, self.progress.count == 0, now):

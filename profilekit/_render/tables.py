@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -134,10 +135,12 @@ def _inside_untracked(figures: Figures) -> list[tuple[str, float]]:
     """Its largest lines, and the set-up. Someone who times one function is spared them."""
     if figures.step <= figures.start_step and len(figures.foreground) == 1 and not can_be_judged(figures):
         return []
-    lines = [line for line in figures.lines if not line.path][:_MAX_UNTRACKED_LINES]
+    lines: Counter[str] = Counter()
+    for line in figures.lines:
+        lines[_brief_label(line)] += 0 if line.path else line.seconds  # type: ignore[assignment]
     loop = figures.loop
-    rows = [
-        *((_brief_label(line), line.seconds) for line in lines),
+    rows: list[tuple[str, float]] = [
+        *lines.most_common(_MAX_UNTRACKED_LINES),
         ("Garbage collection", sum(line.gc_seconds for line in figures.lines if not line.path)),
     ]
     notable = [row for row in rows if row[1] >= _LEAST_LINE_SHARE * loop.seconds and row[1]]

@@ -119,7 +119,9 @@ def library_name(codes: Sequence[CodeType]) -> str:
     """The first telling function of these library frames, such as `copy.deepcopy` or `Tensor.backward`."""
     for code in codes:
         file, name = code.co_filename, function_name(code)
-        is_hidden = file.startswith((_PACKAGE, "<profilekit")) or code.co_name in _PLUMBING or "<" in name
+        is_hidden = (
+            file.startswith((_PACKAGE, "<profilekit", "<string")) or code.co_name in _PLUMBING or "<" in name
+        )
         if not is_hidden and "decorat" not in name:
             standard = file.removeprefix(_STANDARD_LIBRARY).removeprefix("<frozen ").partition(os.sep)[0]
             package = _installed_package(file) or standard.rstrip(">").partition(".")[0]

@@ -183,7 +183,8 @@ def _read(stack: Stack) -> _Reading:
         stack[-1] is None
         or in_optimizer
         or any(code.co_name in ("forward", "_call_impl", "call_jitted") for code in outside + inside)
-        or any(_in(code, "/torch/autograd/__init__", "/torch/nn/functional", "/jax/_src/") for code in inside)
+        or any(_in(code, "/torch/autograd/__init__") for code in outside + inside)
+        or any(_in(code, "/torch/nn/functional", "/jax/_src/") for code in inside)
     ):
         kind = "model"
     else:

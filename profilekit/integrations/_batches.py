@@ -47,6 +47,21 @@ class BatchSizes:
         return self._expected
 
 
+class ModelInputs:
+    """Measures what a torch module is called with, for a loop that has no loader."""
+
+    def __init__(self, module: Any) -> None:
+        orders = (vars(part).get("batch_first") for part in module.modules())
+        # Recurrent layers and attention take time as the first axis, unless they are told otherwise.
+        self._batch_first = next((order for order in orders if order is not None), None)
+
+    def of(self, inputs: tuple[Any, ...]) -> dict[str, int]:
+        first: Any = inputs[0] if inputs else None
+        if self._batch_first is not None and _is_array(type(first)) and first.ndim == 2 and _holds_ids(first):
+            return {"samples": first.shape[0 if self._batch_first else 1], "tokens": math.prod(first.shape)}
+        return BatchSizes().of(inputs)
+
+
 def _walk(item: Any, name: object, depth: int, arrays: list[tuple[object, Any]], lengths: list[int]) -> None:
     """Collect the first arrays with their names, and lists' lengths. None of the program's code runs."""
     if _is_array(type(item)):

@@ -27,6 +27,7 @@ class Bar:
         # The items and steps at the end of the first item that had a step.
         self._first: tuple[float, int] | None = None
         self._plan: tuple[int, int | None] | None = None
+        self._counts = steps.counts
         self.is_iterated = self._has_advanced = False
         # If its items are epochs, the loader's length gives a plan during the first.
         self._epochs = steps.epochs = Epochs(math.ceil(total - done), self._plan_from_loader)
@@ -40,8 +41,9 @@ class Bar:
         step, is_first = self._run.step, not self._has_advanced
         if is_first:
             self._stop_watching_loader()
-        if step < self._step:  # the count has been replaced
-            self._first = self._plan = None
+        if self._counts != self._steps.counts:  # what came before was only set-up
+            self._counts, self._step = self._steps.counts, step - self._run.steps_taken
+            self._first, self._plan, self._start = None, None, (self._start[0], self._step)
         if step == self._step or self._run.has_trainer or not items:
             return
         self._step = step

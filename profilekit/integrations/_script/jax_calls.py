@@ -154,10 +154,12 @@ class JaxCall(Call):
             self._opened = True
             loop.registry.open_earlier(block.key, self._start)
         if function.takes_gradient:
-            loop.training(Evidence.UPDATE, batch)
+            steps.saw(Evidence.UPDATE)
+            begins_step = steps.begins_step(function)
+            loop.training(Evidence.UPDATE, batch if begins_step else None)
             if was_traced and not function.is_eager:
                 steps.note_model(_shapes(self._args[:1]))
-            if steps.begins_step(function):
+            if begins_step:
                 steps.stepping()
                 self._close(None)
             else:

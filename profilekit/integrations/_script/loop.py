@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..._record.provisional import ProvisionalBatch
 from ..._record.proxies import length_of
-from .._batches import BatchSizes
+from .._batches import BatchSizes, ModelInputs
 from .steps import Evidence, LoaderPass, Steps
 
 # A batch with this many sections and no backward yet is not waiting for one.
@@ -72,7 +72,9 @@ class Loop:
         if not source.trains:
             self._work.drop(source)
 
-    def forwarding(self, module: object, inputs: object, training_mode: bool, grad_enabled: bool) -> None:
+    def forwarding(
+        self, module: object, inputs: tuple[object, ...], training_mode: bool, grad_enabled: bool
+    ) -> None:
         self.in_training &= training_mode and grad_enabled
         # With no loader to mark batches, a validation ends when its model goes back to training.
         if training_mode and not self._sources and id(module) in self._in_eval_mode:
@@ -179,6 +181,7 @@ class _Work:
         # The first module that this step called, and the size of what it was given since the last backward.
         self._model: int | None = None
         self._given: dict[str, int] | None = None
+        self._inputs: tuple[weakref.ref[object], ModelInputs] | None = None
 
     def fetched(self, source: LoaderPass, batch: object) -> None:
         if source not in self._unused:
@@ -189,10 +192,16 @@ class _Work:
     def drop(self, source: LoaderPass) -> None:
         self._unused.pop(source, None)
 
-    def forwarding(self, module: object, inputs: object) -> None:
+    def forwarding(self, module: object, inputs: tuple[object, ...]) -> None:
         self._forwards += 1
-        if not self.has_loader and self._given is None and self._model in (None, id(module)):
-            self._model, self._given = id(module), _ANY_SIZE.of(inputs)
+        if (
+            not (self.has_loader or self._unused)
+            and self._given is None
+            and self._model in (None, id(module))
+        ):
+            if self._inputs is None or self._inputs[0]() is not module:
+                self._inputs = weakref.ref(module), ModelInputs(module)
+            self._model, self._given = id(module), self._inputs[1].of(inputs)
 
     def use(self, sources: list[LoaderPass], inputs: object = None) -> None:
         """A loader may have read ahead, or been skipped through: each forward uses one batch at most."""

@@ -50,6 +50,8 @@ class Steps:
     def __init__(self, run: Run, epochs: int | None, expects_training: Callable[[], bool]) -> None:
         self.run = run
         self.evidence = Evidence.NONE
+        # How often the count has begun.
+        self.counts, self._has_counted = 1, False
         self.planned_epochs, self._expects_training = epochs, expects_training
         self.epochs = Epochs(epochs, run.plan) if epochs else None
         # What would be the steps and their units, if the updates that are expected never come.
@@ -61,7 +63,9 @@ class Steps:
 
     def forget(self) -> None:
         """What has been taken for steps so far was only set-up."""
-        if self.run.registry.forget_inferred_steps():
+        self.run.registry.forget_inferred_steps()
+        if self._has_counted and not self.run.steps_taken:
+            self.counts, self._has_counted = self.counts + 1, False
             self.run.plan(None, None)
             if self.planned_epochs:
                 self.epochs = Epochs(self.planned_epochs, self.run.plan)
@@ -97,6 +101,7 @@ class Steps:
             self._held_steps += 1
         else:
             self.stepping()
+            self._has_counted = True
             self.run.registry.infer_step()
 
     def stepping(self) -> None:
@@ -123,6 +128,9 @@ class Steps:
         """
         if model is not None and self._trainings.begins_with(updater, model):
             self._in_turn = []
+        if self._trainings.was_mistaken:  # the newcomer's step was this one
+            self._trainings.was_mistaken, self._in_turn = False, [weakref.ref(updater)]
+            return False
         others = [each() for each in self._in_turn]
         if any(each is not None for each in others) and not any(each is updater for each in others):
             self._in_turn.append(weakref.ref(updater))
@@ -141,6 +149,7 @@ class _Trainings:
     def __init__(self, run: Run) -> None:
         self._run, self._began_at = run, run.step
         self._model: object = None
+        self.was_mistaken = False
         # The updaters of this training and of the one before, by id.
         self._current: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._former = self._current.copy()
@@ -151,6 +160,7 @@ class _Trainings:
         has_returned = id(updater) in self._former and self._run.step - self._began_at < _STEPS_TO_JOIN
         if has_returned:  # the newcomer has only joined in, as a late discriminator does
             self._current.update(self._former)
+            self.was_mistaken = True
             self._run.mark_training(self._began_at, is_new=False)
         is_new = not has_returned and self.is_new_model(model())
         self._current[id(updater)] = updater

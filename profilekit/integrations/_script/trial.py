@@ -79,7 +79,7 @@ class Trial(Sensor):
     def _decide(self, done: int, left: float, pace: float) -> None:
         """Ranks' clocks differ, so the first to reach this step decides for all where to look next."""
         steps = max(0.0, left) / pace if pace else math.inf
-        is_last = steps < 2 or left < _LAST_SECONDS
+        is_last = steps < 2 or (left < _LAST_SECONDS and steps <= done)
         proposal = f"{done + max(1, math.ceil(min(done, steps if is_last else steps / 2)))} {is_last:d}"
         agreed = agree(f"trial/{done}", proposal)
         self._is_shared = agreed is not None
