@@ -1,0 +1,477 @@
+"""A callback for Keras 3.
+
+Keras's own hooks do not serve for timing. Overriding `on_train_batch_end` makes it wait for the device
+at every step, and the time between two hooks holds the work of the other callbacks. So `on_train_begin`
+wraps the fit's `CallbackList`, which `fit` calls on its own thread with logs that are not yet read.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _default
+from .._data.keys import Stat
+from .._errors import ignoring
+from .._notices import warn
+from .._record.devices import read_scalar
+from ._extras import require
+from ._training import Adapter, Training, hook
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .._options import StartOptions
+
+__all__ = ["ProfilekitCallback"]
+
+_keras: Any = require("keras", "keras")
+
+_FIT_SETTINGS = ("epochs", "batch_size", "steps_per_epoch", "shuffle", "validation_split", "validation_freq")
+_MODEL_SETTINGS = ("steps_per_execution", "jit_compile", "run_eagerly")
+_MODEL_SECTIONS = {"evaluate": Stat.EVAL, "save": Stat.CHECKPOINT, "save_weights": Stat.CHECKPOINT}
+# Private. Without it, computing an epoch's metrics counts as the end of the last fetch.
+_EPOCH_METRICS = "_get_metrics_result_or_logs"
+# Measuring the device's step gives up the overlap of one fetch: at worst half a step in this many.
+_FETCHES_PER_MEASUREMENT = 32
+# JAX queues some 32 steps, which evens out a loader's stalls. Queued steps are counted, so early in a
+# run, when they would distort the pace, fewer are allowed.
+_LEAST_QUEUED, _MOST_QUEUED, _STEPS_PER_QUEUED = 2, 24, 16
+
+
+class ProfilekitCallback(Adapter, _keras.callbacks.Callback):  # type: ignore[misc]
+    """Times each `model.fit` as a run of the default profiler. It takes the options of `start()`."""
+
+    def __init__(self, **options: Unpack[StartOptions]) -> None:
+        _keras.callbacks.Callback.__init__(self)
+        super().__init__(options)
+
+    @hook
+    def on_train_begin(self, logs: Any = None) -> None:
+        arguments = next(_running_fits(), None)
+        if arguments is None:
+            warn("the Keras callback times only `model.fit`, so it does nothing here")
+            return
+        if earlier := getattr(vars(arguments["self"]).get("save"), "profilekit_fit", None):
+            if earlier.callbacks is arguments["callbacks"] and earlier.training is None:
+                return  # the list has two of these callbacks, and the first one holds
+            earlier.unwrap()
+        _Fit(arguments, (self.params or {}).get("steps"), self._begin)
+
+    def _begin(self, position: int) -> tuple[Training, int]:
+        """Returns the run and the step that it is at."""
+        default = _default.default_run()
+        if self._is_attached and default.is_started and default.run().step:
+            position = 0  # an earlier fit has counted the epochs before `initial_epoch`
+        return self._start(position), position
+
+
+def _running_fits() -> Iterator[Mapping[str, Any]]:
+    """The arguments of each `fit` that this thread is in, innermost first. No hook is given them."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "fit":
+            names = frame.f_locals
+            if isinstance(names.get("callbacks"), _keras.callbacks.CallbackList) and "self" in names:
+                yield names
+
+
+class _Fit:
+    """Times one `fit` through wrappers on its callback list and its model, and removes them at the end."""
+
+    _warned = False
+
+    def __init__(
+        self, arguments: Mapping[str, Any], steps: int | None, begin: Callable[[int], tuple[Training, int]]
+    ) -> None:
+        self.callbacks, self._model = arguments["callbacks"], arguments["self"]
+        self.training: Training | None = None
+        self._begin, self._thread = begin, threading.get_ident()
+        self._loader = arguments.get("x")
+        self._settings: dict[str, Any] = {name: arguments.get(name) for name in _FIT_SETTINGS}
+        self._per_call = int(self._model.steps_per_execution)
+        if steps and self._settings["steps_per_epoch"]:  # Keras finishes the last call if it has the data
+            steps = math.ceil(steps / self._per_call) * self._per_call
+        self._per_epoch = steps
+        self._position = self._epoch_began_at = self._epochs_left = 0
+        self._is_in_pass = self._is_in_hook = False
+        self._is_jax = _keras.backend.backend() == "jax"
+        self._device = _Device(self._record_loss)
+        # What the current call of `train_function` has been given, and how often it has asked.
+        self._batches: list[Any] = []
+        self._fetches = 0
+        self._wrapped: dict[str, tuple[Any, Any, Any]] = {}
+        for name, before, after in (
+            ("on_epoch_begin", self._begin_epoch, self._begin_pass),
+            ("on_train_batch_begin", self._pause_fetch, self._wrap_step),
+            ("on_train_batch_end", self._end_step, self._begin_fetch),
+            ("on_epoch_end", self._end_pass, None),
+            ("on_train_end", None, self._finish),
+        ):
+            self._wrap(self.callbacks, name, self._call_hook, before, after)
+        for name, key in _MODEL_SECTIONS.items():
+            self._wrap(self._model, name, self._call_section, key)
+        if hasattr(self._model, _EPOCH_METRICS):
+            self._wrap(self._model, _EPOCH_METRICS, self._call_metrics)
+
+    # Wrappers
+
+    def _wrap(self, owner: Any, name: str, call: Callable[..., Any], *given: Any) -> None:
+        """It goes straight into the instance's dictionary, because Keras tracks what is assigned."""
+        original = getattr(owner, name)
+        wrapper = functools.partial(call, original, *given)
+        vars(wrapper).update(__wrapped__=original, __name__=name, profilekit_fit=self)
+        self._wrapped[name] = owner, wrapper, vars(owner).get(name)
+        vars(owner)[name] = wrapper
+
+    def _restore(self, name: str) -> None:
+        owner, wrapper, replaced = self._wrapped.pop(name, (self, self, None))
+        if vars(owner).get(name) is wrapper:  # or else the program has put its own there since
+            if replaced is None:
+                del vars(owner)[name]
+            else:
+                vars(owner)[name] = replaced
+
+    @hook
+    def unwrap(self) -> None:
+        """Remove the wrappers. One that the program has kept then only passes its calls on."""
+        for name in list(self._wrapped):
+            self._restore(name)
+        training, self.training, self._loader, self._batches = self.training, None, None, []
+        if training:
+            training.leave_all()
+
+    def _call_hook(self, original: Any, before: Any, after: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._wrapped:
+            return original(*args, **kwargs)
+        try:
+            if before:
+                before(*args, **kwargs)
+            self._is_in_hook = True
+            result = original(*args, **kwargs)
+            self._is_in_hook = False
+            if after:
+                after()
+            return result
+        except BaseException as error:
+            self._is_in_hook = False
+            self._fail(error)
+            raise
+
+    def _call_section(self, original: Any, key: Stat, /, *args: Any, **kwargs: Any) -> Any:
+        if (training := self.training) and threading.get_ident() != self._thread:
+            with training.profiler.track(key):
+                return original(*args, **kwargs)
+        self._unwrap_if_over()
+        if not (training := self.training) or key in training.open:
+            return original(*args, **kwargs)
+        is_validation = key is Stat.EVAL and not self._is_in_hook
+        if is_validation:
+            self._end_pass()
+        self._enter(key)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            self._leave(key, error)
+            if is_validation:  # a callback may catch what its own call raises
+                self._fail(error)
+            raise
+        self._leave(key)
+        return result
+
+    def _call_metrics(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._unwrap_if_over()
+        if not self._is_in_hook:
+            self._end_pass()
+        return original(*args, **kwargs)
+
+    def _call_step(self, original: Any, /, *args: Any) -> Any:
+        """`train_function`. Its last argument is a list of batches, or an iterator to fetch them from."""
+        self._restore("train_function")
+        self._batches, self._fetches = [], 0
+        if self._is_jax and isinstance(args[-1], Iterator):
+            args = (*args[:-1], _Fetches(args[-1], self._fetch))
+            self._enter(Stat.TRAIN_STEP)
+        else:
+            self._begin_step(args[-1])
+        try:
+            return original(*args)
+        except StopIteration:
+            self._run_dry()
+            raise
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    def _fetch(self, iterator: Iterator[Any]) -> Any:
+        self._begin_inner_fetch()
+        try:
+            batch = next(iterator)
+        except StopIteration:
+            self._end_inner_fetch(None)
+            raise
+        self._end_inner_fetch(batch)
+        return batch
+
+    @hook
+    def _enter(self, key: Stat) -> None:
+        if self.training:
+            self.training.enter(key)
+
+    @hook
+    def _leave(self, key: Stat, error: BaseException | None = None) -> None:
+        if self.training:
+            self.training.leave(key, error)
+
+    # Epochs and the plan
+
+    @hook
+    def _begin_epoch(self, epoch: int, logs: Any = None) -> None:
+        """The run begins here, since `BackupAndRestore` may change the first epoch until now."""
+        self._epochs_left = self._settings["epochs"] - epoch
+        if self.training is None:
+            self.training, self._position = self._begin(epoch * (self._per_epoch or 0))
+            self._plan()
+            self.training.note_loader(self._loader)
+            self._loader = None
+            self._keep_hyperparameters(self.training)
+
+    @hook
+    def _keep_hyperparameters(self, training: Training) -> None:
+        settings = {**self._settings, **{name: getattr(self._model, name, None) for name in _MODEL_SETTINGS}}
+        with ignoring(Exception):  # a schedule or an optimizer of the user's own may have no config
+            settings["optimizer"] = self._model.optimizer.get_config()
+        training.keep_hyperparameters({name: value for name, value in settings.items() if value is not None})
+
+    def _plan(self) -> None:
+        if training := self.training:
+            steps = self._per_epoch
+            total = None if steps is None else self._position + self._epochs_left * steps
+            training.plan(total or None, steps if steps and self._position % steps == 0 else None)
+
+    @hook
+    def _begin_pass(self) -> None:
+        self._is_in_pass, self._epoch_began_at = True, self._position
+        self._enter(Stat.DATA_LOAD)
+
+    @hook
+    def _end_pass(self, *args: Any, **kwargs: Any) -> None:
+        """The epochs to come are taken to be as long as this one was."""
+        if self._is_in_pass and (training := self.training):
+            self._is_in_pass = False
+            training.leave_all()
+            training.enter(Stat.TRAIN_STEP)  # an epoch may end sooner than it was known to
+            self._device.wait()
+            training.suspend(Stat.TRAIN_STEP)
+            if not self._model.stop_training:
+                self._per_epoch = self._position - self._epoch_began_at
+                self._epochs_left -= 1
+                self._plan()
+
+    # Fetches. Between two batches Keras does nothing else, and on JAX it also fetches inside the step.
+
+    @hook
+    def _begin_fetch(self) -> None:
+        self._enter(Stat.DATA_LOAD)
+
+    @hook
+    def _pause_fetch(self, *args: Any, **kwargs: Any) -> None:
+        if training := self.training:
+            training.suspend(Stat.DATA_LOAD, goes_on=True)
+
+    @hook
+    def _begin_inner_fetch(self) -> None:
+        if training := self.training:
+            self._fetches += 1
+            if self._device.wants_measuring and self._position > self._epoch_began_at:
+                self._device.measure()
+            training.suspend(Stat.TRAIN_STEP, goes_on=True)
+            training.guess(Stat.DATA_LOAD)
+            self._device.begin_fetch()
+
+    @hook
+    def _end_inner_fetch(self, batch: Any) -> None:
+        if training := self.training:
+            if self._device.hid_fetch():
+                training.correct(Stat.TRAIN_STEP)
+                training.suspend(Stat.TRAIN_STEP, goes_on=True)
+                training.enter(Stat.DATA_LOAD)
+            if batch is not None and self._fetches == 1:
+                training.leave(Stat.DATA_LOAD)
+            else:
+                training.suspend(Stat.DATA_LOAD)
+            training.enter(Stat.TRAIN_STEP)
+            if batch is not None:
+                self._batches.append(batch)
+
+    @hook
+    def _run_dry(self) -> None:
+        if training := self.training:
+            self._device.wait()
+            training.suspend(Stat.TRAIN_STEP)
+            training.enter(Stat.DATA_LOAD)
+
+    # Steps
+
+    @hook
+    def _wrap_step(self) -> None:
+        """For one call only, because a callback may call `train_function` or replace it."""
+        if self.training:
+            self._wrap(self._model, "train_function", self._call_step)
+
+    @hook
+    def _begin_step(self, data: Any) -> None:
+        if training := self.training:
+            training.enter(Stat.DATA_LOAD)
+            training.leave(Stat.DATA_LOAD)
+            training.enter(Stat.TRAIN_STEP)
+            self._batches = data if isinstance(data, list) else [None] * self._per_call
+
+    @hook
+    def _end_step(self, batch: int, logs: Any = None) -> None:
+        """Steps are counted here, where JAX's state is back with the model and an exit leaves it whole."""
+        if not (training := self.training):
+            return
+        batches, self._batches = self._batches, []
+        if self._per_call > 1 and self._fetches == 1:
+            batches = _unstack(batches[0])
+        for each in batches:
+            training.count_batch(each)
+        self._position += len(batches)
+        done = self._position - self._epoch_began_at
+        if self._per_epoch is not None and done > self._per_epoch:
+            self._per_epoch = None
+            self._plan()
+        if logs and isinstance(logs, Mapping):
+            self._device.follow(logs)
+        # In these cases Keras is about to wait for the device, and that time is the step's.
+        is_last = done == self._per_epoch or self._model.stop_training
+        if is_last or not getattr(self.callbacks, "_async_train", False):
+            self._device.wait()
+        training.leave(Stat.TRAIN_STEP)
+        training.reach(self._position)
+
+    def _record_loss(self, loss: Any) -> None:
+        if self.training:
+            with ignoring(TypeError, ValueError):  # a `train_step` may log anything
+                self.training.profiler.record(Stat.LOSS, loss)
+
+    # Ending
+
+    @hook
+    def _finish(self, error: BaseException | None = None) -> None:
+        if training := self.training:
+            for key in training.open[::-1]:
+                training.leave(key, error)
+        self.unwrap()
+        if training:
+            training.finish(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not isinstance(error, StopIteration):  # which on JAX ends only the epoch
+            self._finish(error)
+
+    @hook
+    def _unwrap_if_over(self) -> None:
+        """An exception may have ended the fit without passing through any wrapper."""
+        is_own_thread = threading.get_ident() == self._thread
+        if is_own_thread and all(fit["callbacks"] is not self.callbacks for fit in _running_fits()):
+            self.unwrap()
+
+
+class _Fetches(Iterator[Any]):
+    def __init__(self, iterator: Iterator[Any], fetch: Callable[[Iterator[Any]], Any]) -> None:
+        self._iterator, self._fetch = iterator, fetch
+
+    def __next__(self) -> Any:
+        return self._fetch(self._iterator)
+
+
+class _Device:
+    """Follows the steps that a device is still computing, through one logged value of each."""
+
+    def __init__(self, record_loss: Callable[[Any], None]) -> None:
+        self.wants_measuring = False
+        self._record_loss = record_loss
+        # Each step's value, and whether it is a loss that is yet to be recorded.
+        self._queued: deque[tuple[Any, bool]] = deque()
+        self._steps = self._overlaps = 0
+        self._fetch_began: float | None = None
+        # How long a step goes on after a fetch begins, and how much of that is not yet in Train step.
+        self._step_seconds = self._owed = 0.0
+
+    def follow(self, logs: Mapping[str, Any]) -> None:
+        """Add a step, and record the losses that are ready."""
+        value, is_loss = logs.get("loss", next(iter(logs.values()))), "loss" in logs
+        if not hasattr(value, "is_ready"):  # torch's tensors do not say, and `record` reads them later
+            if is_loss:
+                self._record_loss(value)
+            self._queued = deque([(value, False)])
+            return
+        self._queued.append((value, is_loss))
+        self._steps += 1
+        most = min(_MOST_QUEUED, _LEAST_QUEUED + self._steps // _STEPS_PER_QUEUED)
+        while self._queued and (len(self._queued) > most or not self._is_busy(0)):
+            self._take_oldest()
+
+    def wait(self) -> None:
+        while self._queued:
+            self._take_oldest()
+
+    def _take_oldest(self) -> None:
+        value, is_loss = self._queued.popleft()
+        with ignoring(Exception):  # Keras meets a failed step itself
+            number = read_scalar(value)
+            if is_loss:
+                self._record_loss(number)
+
+    def _is_busy(self, index: int = -1) -> bool:
+        if self._queued:
+            with ignoring(Exception):
+                return not self._queued[index][0].is_ready()
+        return False
+
+    def measure(self) -> None:
+        """Wait for the step that the coming fetch would overlap."""
+        began = time.perf_counter()
+        self.wait()
+        self._step_seconds, self.wants_measuring = time.perf_counter() - began, False
+
+    def begin_fetch(self) -> None:
+        self._fetch_began = time.perf_counter() if self._is_busy() else None
+
+    def hid_fetch(self) -> bool:
+        """Whether to count the fetch that has just ended as Train step."""
+        if self._fetch_began is None:
+            return False
+        if self._is_busy():
+            return True
+        # The step ended during the fetch. A call cannot be divided, so whole ones are moved in proportion.
+        seconds = time.perf_counter() - self._fetch_began
+        self._overlaps += 1
+        self.wants_measuring = self._overlaps in (2, 8) or self._overlaps % _FETCHES_PER_MEASUREMENT == 0
+        self._owed += min(self._step_seconds, seconds)
+        if self._owed < seconds:
+            return False
+        self._owed -= seconds
+        return True
+
+
+def _unstack(batches: Any) -> list[Any]:
+    """Stand-ins for the batches that JAX was given at once. Slicing them would run on the device."""
+    if type(batches).__name__ == "PartialBatchList":
+        return list(batches)
+
+    def first_of(array: Any) -> Any:
+        return None if array is None else np.broadcast_to(np.zeros((), array.dtype), array.shape[1:])
+
+    count: int = next(len(array) for array in _keras.tree.flatten(batches) if array is not None)
+    return [_keras.tree.map_structure(first_of, batches)] * count
