@@ -45,6 +45,7 @@ class StartOptions(ProfilerOptions, total=False):
     dump_signal: int | None
     stall_seconds: Duration | None
     lines: bool
+    operators: bool
 
 
 class Settings:
@@ -88,6 +89,7 @@ class Settings:
         self.dump_signal: signal.Signals | None = option("dump_signal", _signal)
         self.stall_seconds: float | None = option("stall_seconds", _positive_seconds)
         self.lines: bool = option("lines", _flag, True)
+        self.operators: bool = option("operators", _flag, False)
         if self.enabled:
             self._read_environment()
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ._analysis.intervals import between
-from ._data.figures import Deadline, Ending, Figures, Place, ResumePoint
+from ._data.figures import Deadline, Ending, Figures, Place, Resources, ResumePoint
 from ._data.keys import EVAL, Key, Path
 from ._data.maps import FrozenMap, KeyMap, PathMap
 from ._data.tallies import Section, add_into, arrange
@@ -20,12 +20,14 @@ from ._record import compilers
 from ._record.block import Link
 from ._record.history import History
 from ._record.registry import Registry
+from ._saved import files
 from ._saved.lineage import own_lineage
 from ._saved.state import State
 from ._saved.writers import file_writers
 from ._sensors import Reading, Sensor
 from ._sensors.about import AboutSensor
 from ._sensors.device import DeviceSensor
+from ._sensors.operators import OperatorSensor, RangeSensor
 from ._snapshot import Snapshot
 from ._threads import LOCK, native
 
@@ -59,8 +61,10 @@ class Run:
         # Whether a trainer's callback is giving the sections, steps and plan.
         self.has_trainer = False
         self._reporter = Reporter(self._snapshot)
-        self._device = DeviceSensor(self.registry)
-        self._sensors: tuple[Sensor, ...] = (self._device, AboutSensor())
+        self.device = DeviceSensor(self.registry)
+        self._ranges = RangeSensor(self.registry)
+        self._operators: OperatorSensor | None = None
+        self._sensors: tuple[Sensor, ...] = (self.device, self._ranges, AboutSensor())
         self._history = History(self.registry)
         self._start_step = 0
         self._resumed_from: ResumePoint | None = None
@@ -88,7 +92,16 @@ class Run:
         self._lineage = own_lineage(settings.is_guest) if settings.dir else None
         registry.set_clock(settings.clock)
         self._reporter.configure(settings, file_writers(settings, registry))
-        self._device.configure(settings.device, settings.sync)
+        self.device.configure(settings.device, settings.sync)
+        self._ranges.poll(0.0, False)
+        if settings.operators and self._operators is None:
+            self._operators = OperatorSensor(
+                registry,
+                lambda: self.total_steps,
+                self._operators_path,
+                lambda step: self._history.mark_profiled(step),
+            )
+            self.add_sensor(self._operators)
         if not progress.by_hand and settings.step_key != registry.step_key:
             registry.set_step_key(settings.step_key)
             registry.watch_for_pauses()
@@ -97,6 +110,10 @@ class Run:
         self.start_at(settings.start_step)
         for link in self._links:
             link.switch(registry)
+
+    def _operators_path(self) -> str | None:
+        name = f"{files.name_prefix(self._started_at, 'torch')}{self._reporter.job.identity.rank}{files.OPERATORS}"
+        return self.settings.dir and os.path.join(self.settings.dir, name)
 
     def start_at(self, step: int) -> None:
         """Count on from a step that an earlier process reached, unless the run has such a start already."""
@@ -212,6 +229,14 @@ class Run:
         """The figures now, as the program itself asks for them."""
         return self._snapshot(may_wait=True, may_ask_length=True)
 
+    def peek(self) -> Snapshot:
+        """The figures now, without waiting for a device or calling the program's code."""
+        return self._snapshot(may_wait=False)
+
+    def save(self) -> None:
+        """Bring the run's files up to date."""
+        self._reporter.save()
+
     def _snapshot(
         self, may_wait: bool, may_ask_length: bool = False, ending: Ending | None = None
     ) -> Snapshot:
@@ -224,8 +249,7 @@ class Run:
         for sensor in self._sensors:
             sensor.read(reading)
         values = dict(registry.values.read(may_wait).items())
-        if may_wait:
-            registry.units.read_from_device()
+        registry.units.read_from_device(may_wait)
         with LOCK:
             top = registry.foreground_top
             now, foreground, background = registry.stacks.read(registry.clock)
@@ -272,6 +296,7 @@ class Run:
             loop_marks=self._history.marks(),
             loader=registry.loader,
             eval_is_inferred=registry.eval_is_inferred,
+            resources=Resources(**reading.resources),
             **reading.fields,
         )
         for sensor in self._sensors:

@@ -5,7 +5,6 @@ Each cause in turn claims its seconds from an `Account` of the loop, so that non
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,6 +21,7 @@ from .._data.keys import (
     Key,
     Path,
     in_pause,
+    is_model_path,
 )
 from .._data.loop import UNTRACKED
 from .._data.tallies import Section
@@ -41,7 +41,8 @@ _MAIN_SECTION = 0.8
 _GROWN = 0.75
 # Forward passes in eval mode that come this many steps apart, or more, are probably validation.
 _STEPS_BETWEEN_VALIDATIONS = 5
-_MODEL_NAME = re.compile(r"forward|backward|optimi[sz]er|train.?step|\b(fwd|bwd|train|update|model)\b", re.I)
+# The model is short of launches if the GPU is busy for less than this share of the model's time.
+_MOSTLY_IDLE = 0.5
 
 ONE_OFF_CAUSES = ("setup", "warm_up")
 
@@ -51,7 +52,7 @@ class Finding:
     """One cause of lost time."""
 
     cause: str
-    """`data`, `loader_start`, `checkpoint`, `validation`, `code`, `gc`, `slowdown` or `compute`;
+    """`data`, `loader_start`, `checkpoint`, `validation`, `code`, `gc`, `slowdown`, `launch` or `compute`;
     or, paid once, `setup` or `warm_up`."""
     seconds: float
     share: float
@@ -69,12 +70,14 @@ def find_causes(figures: Figures) -> list[Finding]:
     """The findings about the loop, largest first, and then what was paid once. They have no text yet."""
     if not can_be_judged(figures):
         return []
+    if figures.jax_runs_ahead:
+        return []
     account = Account(figures)
     claims = (_garbage, _slowdown, _loader_starts, _checkpoints, _validation, _data, _own_sections, _lines)
     found = [finding for claim in claims for finding in claim(account) if finding.share >= _LEAST_SHARE]
-    found.sort(key=lambda finding: -finding.seconds)
     once = list(_paid_once(figures))
     model, rest = _compute(account), _unexplained(account)
+    found = sorted([*found, *_launches(account, model)], key=lambda finding: -finding.seconds)
     # What is paid once never leads, so the model's work is named then even if it is the smaller part.
     if not found and model.share >= (_LEAST_SHARE if once and not rest else _LEAST_COMPUTE_SHARE):
         found.append(model)
@@ -109,6 +112,15 @@ class Account:
         self.remarks: list[Finding] = []
         self.eval_is_work = _is_eval_the_work(figures)
         self.pause_keys = figures.pause_keys - ({EVAL} if self.eval_is_work else set())
+
+    def may_launch(self, path: Path) -> bool:
+        """Whether the model's kernels may be launched here, so that the device can be busy during any line."""
+        holds_steps = path in self.figures.loop_marks.holding_steps
+        has_model_section = any(is_model_path(other) for other in self.paths if other[: len(path)] == path)
+        return is_model_path(path) or ((holds_steps or not path) and not has_model_section)
+
+    def is_model(self, line: Line) -> bool:
+        return line.kind == "model" or (line.kind == "wait" and self.may_launch(line.path))
 
     def seconds(self, paths: Iterable[Path]) -> float:
         return sum(self.paths[path] for path in paths)
@@ -243,13 +255,20 @@ def _slowdown(account: Account) -> Iterator[Finding]:
     ]
     main = _main_line(grown, _seconds(grown))
     line = main and next(line for line in account.lines if replace(line, seconds=line.growth) == main)
-    paces = {"early": slowdown.early, "late": slowdown.late}
-    if slowdown.is_everywhere and not line:
+    paces = {"early": slowdown.early, "late": slowdown.late, "denied": slowdown.denied}
+    if slowdown.denied or account.figures.has_device_times:  # no line is to blame, or can be told to be
+        line = None
+    if slowdown.is_everywhere and not line and not slowdown.denied:
         # Steps may do more work, as when episodes grow longer. Nothing is claimed, and no gain is promised.
         account.remarks.append(Finding("slowdown", 0.0, 0.0, details=paces))
         return
+    lost_by_path = slowdown.lost
+    if account.figures.has_device_times:  # on the host's clock it shows wherever the host waits
+        lost = sum(slowdown.lost.values())
+        path = path if account.paths[path] >= lost / 2 else max(account.paths, key=account.paths.__getitem__)
+        lost_by_path = {path: lost}
     seconds = sum(
-        account.take(each, lost, lambda line: max(0.0, line.growth)) for each, lost in slowdown.lost.items()
+        account.take(each, lost, lambda line: max(0.0, line.growth)) for each, lost in lost_by_path.items()
     )
     if line and line.kind != "model" and line.growth * account.figures.loop.steps >= _GROWN * line.seconds:
         seconds += account.claim_lines(lambda other: replace(other, seconds=line.seconds) == line)[0]
@@ -325,12 +344,12 @@ def _own_sections(account: Account) -> Iterator[Finding]:
     """Sections with the program's own keys, unless they hold steps or the model's work."""
     figures = account.figures
     holders = {
-        path[:depth] for path in account.paths if _is_model_path(path) for depth in range(len(path) + 1)
+        path[:depth] for path in account.paths if is_model_path(path) for depth in range(len(path) + 1)
     }
     holders.update(figures.loop_marks.holding_steps)
     for path in figures.foreground:
         is_declared = path[-1] in account.pause_keys
-        if not is_declared and (path[-1] in BUILT_IN or path in holders or _is_model_path(path)):
+        if not is_declared and (path[-1] in BUILT_IN or path in holders or is_model_path(path)):
             continue
         inside = [other for other, seconds in account.paths.items() if other[: len(path)] == path and seconds]
         seconds = account.seconds(inside)
@@ -339,17 +358,11 @@ def _own_sections(account: Account) -> Iterator[Finding]:
             for child in inside
             if child != path
         )
-        in_model = _seconds(line for line in account.lines if line.path in inside and line.kind == "model")
+        in_model = _seconds(line for line in account.lines if line.path in inside and account.is_model(line))
         # Where one section inside it holds most, that one is named when its turn comes.
         if is_declared or (max(by_child, default=0.0) < _MAIN_SECTION * seconds and in_model < seconds / 2):
             seconds, lines = account.claim(inside)
             yield account.finding("code", seconds, path, _main_line(lines, seconds), is_section=True)
-
-
-def _is_model_path(path: Path) -> bool:
-    """Whether it is, or lies inside, a section that is known or named to be the model's work."""
-    is_named = any(key in MODEL_KEYS or _MODEL_NAME.search(key.label) for key in path[-1:])
-    return is_named or not MODEL_PARTS.isdisjoint(path)
 
 
 def _is_all_model(account: Account, path: Path) -> bool:
@@ -361,37 +374,56 @@ def _is_all_model(account: Account, path: Path) -> bool:
         path in account.figures.loop_marks.holding_steps
         and account.figures.foreground[path].count * 2 >= account.figures.loop.steps
     )
-    if not (is_step or _is_model_path(path) or (account.eval_is_work and path[-1:] == (EVAL,))):
+    if not (is_step or is_model_path(path) or (account.eval_is_work and path[-1:] == (EVAL,))):
         return False
     if not MODEL_PARTS.isdisjoint(path):
         return True
-    has_sections = any(other[:-1] == path and _is_model_path(other) for other in account.paths if other)
-    has_samples = any(line.path == path and line.kind == "model" for line in account.figures.lines)
+    has_sections = any(other[:-1] == path and is_model_path(other) for other in account.paths if other)
+    has_samples = any(line.path == path and account.is_model(line) for line in account.figures.lines)
     return not (has_sections or has_samples)
 
 
 def _lines(account: Account) -> Iterator[Finding]:
     suspects = [
-        line for line in account.lines if line.kind != "model" and not _is_all_model(account, line.path)
+        line for line in account.lines if not account.is_model(line) and not _is_all_model(account, line.path)
     ]
+    figures, busy = account.figures, account.figures.resources.device_busy
     for group in _groups(suspects):
-        if _seconds(group) >= _LEAST_SHARE * account.whole:
+        if _seconds(group) < _LEAST_SHARE * account.whole:
+            continue
+        # Events come only at a section's edges. Within one, all that is known is how idle the GPU was.
+        may_be_hidden = figures.peak_device_memory and account.may_launch(group[0].path)
+        may_be_hidden = may_be_hidden and group[0].kind != "copy"
+        idle = account.whole if busy is None or not may_be_hidden else (1 - busy) * account.whole
+        if idle >= _LEAST_SHARE * account.whole:
             seconds, _ = account.claim_lines(group.__contains__)
-            yield account.finding("code", seconds, group[0].path, group[0], is_group=len(group) > 1)
+            unsure = {"stays": seconds, "may_be_hidden": True} if may_be_hidden and busy is None else {}
+            yield account.finding(
+                "code", min(seconds, idle), group[0].path, group[0], is_group=len(group) > 1, **unsure
+            )
+
+
+def _launches(account: Account, model: Finding) -> Iterator[Finding]:
+    """The GPU's idle time while the host was in the model's code."""
+    busy = account.figures.resources.device_busy
+    if busy is not None and account.figures.has_device_times:
+        idle = model.seconds - busy * account.whole
+        if idle >= max(_MOSTLY_IDLE * model.seconds, _LEAST_SHARE * account.whole):
+            yield account.finding("launch", idle, model.path, model.line, busy=busy)
 
 
 def _compute(account: Account) -> Finding:
     """A step's own time with no sample to say otherwise is the model's too."""
-    paths = [path for path in account.paths if _is_all_model(account, path) or _is_model_path(path)]
+    paths = [path for path in account.paths if _is_all_model(account, path) or is_model_path(path)]
     by_section = {path: account.paths[path] for path in paths}
     seconds, lines = account.claim(paths)
-    more, model_lines = account.claim_lines(lambda line: line.kind == "model")
+    more, model_lines = account.claim_lines(account.is_model)
     path = max(by_section, key=by_section.__getitem__, default=())
     # A line that only calls `backward`, the optimizer or JAX says no more than the sections do.
     telling = (
         line
         for line in [*lines, *model_lines]
-        if line.kind != "model" or FORWARD in line.path or not line.library
+        if line.kind != "wait" and (line.kind != "model" or FORWARD in line.path or not line.library)
     )
     line = _main_line(telling, seconds + more)
     return replace(
@@ -406,6 +438,8 @@ def _unexplained(account: Account) -> Finding | None:
     if seconds < _LEAST_UNEXPLAINED_SHARE * account.whole:
         return None
     lines = [line for line in account.lines if line.path == path]
+    if account.figures.has_device_times and account.may_launch(path):
+        return None  # the model's own kernels may be all that it holds
     if _seconds(lines) <= seconds / 2:
         return account.finding("code", seconds, path)
     functions: dict[object, list[Line]] = {}

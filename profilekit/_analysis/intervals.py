@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._data.figures import Figures, Interval, Lap
+from .._data.figures import Figures, Interval, Lap, Resources
 from .._data.maps import FrozenMap, KeyMap, PathMap
 from .._data.tallies import Section, Value, ratio
 
@@ -38,7 +38,16 @@ def between(earlier: Figures, later: Figures) -> Interval:
         sections=PathMap(laps),
         values=KeyMap(means),
         units=FrozenMap({name: done - earlier.units.get(name, 0) for name, done in later.units.items()}),
+        device_busy=_busy_since(earlier.resources, later.resources),
     )
+
+
+def _busy_since(before: Resources, now: Resources) -> float | None:
+    seconds = now.device_seconds - before.device_seconds
+    if now.device_busy is None or before.device_busy is None or seconds <= 0:
+        return now.device_busy
+    busy_seconds = now.device_busy * now.device_seconds - before.device_busy * before.device_seconds
+    return min(1.0, max(0.0, busy_seconds / seconds))
 
 
 def _mean_since(before: Value, now: Value) -> float:

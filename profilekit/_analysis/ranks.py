@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from .._data.figures import Figures, LoopMarks, Ranks, Spread, Straggler
 from .._data.keys import DATA_LOAD, TRAIN_STEP, Path
-from .._data.loop import UNTRACKED
+from .._data.loop import UNTRACKED, own_device_times
 from .._data.maps import FrozenMap, PathMap
 from .._data.tallies import Section, add_into, arrange
 
@@ -40,8 +40,8 @@ def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
     for figures in stepping or each:
         steps = figures.step - figures.start_step if stepping else 1
         for path, section in figures.foreground.items():
-            seconds.setdefault(path, {})[figures.rank] = section.total / steps
-        seconds.setdefault((), {})[figures.rank] = figures.untracked / steps
+            seconds.setdefault(path, {})[figures.rank] = section.counted_total / steps
+        seconds.setdefault((), {})[figures.rank] = own_device_times(figures)[UNTRACKED] / steps
     numbers = [figures.rank for figures in stepping or each]
     spreads = {
         path: _spread({rank: by_rank.get(rank, 0.0) for rank in numbers}) for path, by_rank in seconds.items()
@@ -116,7 +116,7 @@ class _Rank:
         self.sections = dict(figures.foreground.items())
         self.parts = {UNTRACKED: figures.elapsed / self.steps}
         for path, section in self.sections.items():
-            seconds = _closed_seconds(section) / self.steps
+            seconds = (section.counted_total - section.open_time) / self.steps
             self.parts[path] = self.parts.get(path, 0.0) + seconds
             self.parts[path[:-1]] = self.parts.get(path[:-1], 0.0) - seconds
         # The section in which a run died or hangs says nothing of its pace.
@@ -134,11 +134,6 @@ class _Rank:
         if section is None or deviation is None:
             return 0.0 if section is None else section.total / self.steps
         return deviation * math.sqrt(section.count) / self.steps
-
-
-def _closed_seconds(section: Section) -> float:
-    # On a GPU the host runs ahead, and only the device's time shows where a rank waited.
-    return section.total - section.open_time if section.device_total is None else section.device_total
 
 
 def find_straggler(each: Sequence[Figures]) -> Straggler | None:

@@ -9,6 +9,7 @@ import numpy as np
 from .._data.figures import Figures
 from .._data.keys import Path, in_pause
 from .._data.loop import Floats, weighted_median
+from .usage import cores_used, share_denied
 
 _SLICES = 12
 _SLOWER = 1.3
@@ -27,6 +28,8 @@ class Slowdown(NamedTuple):
     """What keeping the early pace would have saved, by the path in which it was lost."""
     is_everywhere: bool
     """Two or more paths hold much of a step, and all of them grew."""
+    denied: float = 0.0
+    """The share of the late steps spent waiting for a core, if that explains most of the loss."""
 
 
 def find_slowdown(figures: Figures) -> Slowdown | None:
@@ -34,7 +37,22 @@ def find_slowdown(figures: Figures) -> Slowdown | None:
     loop = figures.loop
     trainings = (loop.segment_trainings == each for each in np.unique(loop.segment_trainings) if each >= 0)
     found = (_slowdown(figures, loop.segment_steps[each], loop.segment_seconds[each]) for each in trainings)
-    return max(filter(None, found), key=lambda each: sum(each.lost.values()), default=None)
+    slowdown = max(filter(None, found), key=lambda each: sum(each.lost.values()), default=None)
+    return slowdown and slowdown._replace(denied=_denied(figures, slowdown))
+
+
+def _denied(figures: Figures, slowdown: Slowdown) -> float:
+    (start, end), history = figures.loop.span, figures.resources.history
+    quarter = (end - start) / 4
+    early_end = start + quarter * slowdown.early / slowdown.late
+    early, late = (
+        share_denied(history, start, early_end) or 0.0,
+        share_denied(history, end - quarter, end) or 0.0,
+    )
+    # The program's own workers and threads may be what took the cores.
+    own, cores = sum(cores_used(history, end - quarter, end) or ()), figures.resources.cores or 1
+    is_explained = late - early >= (1 - slowdown.early / slowdown.late) / 2 and own < 0.85 * cores
+    return late if is_explained else 0.0
 
 
 def _slowdown(figures: Figures, steps: Floats, seconds: Floats) -> Slowdown | None:

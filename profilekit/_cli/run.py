@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="make this function a section, as in data:Images.__getitem__; may be repeated",
     )
+    parser.add_argument("--operators", action="store_true", help="name torch's costliest operators")
     parser.add_argument("--no-lines", action="store_true", help="do not sample which lines take the time")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
@@ -86,6 +87,7 @@ def _request(arguments: argparse.Namespace) -> Request:
         *(f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None),
         *(f"--track={name}" for name in arguments.track),
         *([f"--dir={presets['dir']}"] if "dir" in presets else []),
+        *(["--operators"] if arguments.operators else []),
         *(["--no-lines"] if arguments.no_lines else []),
     ]
     return Request(presets, arguments.epochs, arguments.track, steps, seconds, flags)
@@ -96,6 +98,8 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     from .._options import parse_every
 
     options: dict[str, Any] = {"lines": False} if arguments.no_lines else {}
+    if arguments.operators:
+        options["operators"] = True
     if arguments.total_steps is not None:
         options["total_steps"] = whole_number("--total-steps", arguments.total_steps, least=1)
     if arguments.epochs is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .about import About
 from .keys import Key, KeyLike, Path, pause_keys
-from .loop import Loop, find_loop
+from .loop import Loop, find_loop, on_device
 from .maps import FrozenMap, KeyMap, PathMap
 from .tallies import Section, Value, add_into, rates_of, ratio
 
@@ -75,6 +75,7 @@ class Interval:
     values: KeyMap[float] = field(default_factory=KeyMap)
     """The mean of each value; NaN or infinite if any recording was."""
     units: FrozenMap[str, float] = field(default_factory=FrozenMap)
+    device_busy: float | None = None
 
     @property
     def rates(self) -> FrozenMap[str, float | None]:
@@ -114,6 +115,8 @@ class LoopMarks:
     """The sections that are steps, or enclose them."""
     trainings: tuple[int, ...] = ()
     """The steps after which another model began to train, as in a sweep."""
+    profiled_until: int = 0
+    """Steps up to this one count as warm-up, since torch.profiler has slowed some of them."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,8 @@ class Line:
     library: str = ""
     """The library function that it was mostly in."""
     kind: str = ""
-    """`model` for the model's own work, `loader` for a DataLoader's, and otherwise empty."""
+    """`model` for the model's own work, `wait` for waiting for a device, `copy` for a copy to one,
+    `loader` for a DataLoader's work, and otherwise empty."""
     group: str = ""
     """A name shared by lines that are one cost, such as those of an inner loop."""
     gc_seconds: float = 0.0
@@ -139,11 +143,57 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """One reading of the machine. CPU times are running totals in seconds, and memory is in bytes."""
+
+    elapsed: float
+    step: int
+    cpu: float
+    workers_cpu: float
+    cpu_denied: float | None
+    """How long the loop's thread has waited for a core."""
+    memory: int
+    workers_memory: int
+    room: int | None
+    """What more could be taken before the nearest limit."""
+    device_busy: float | None = None
+    device_memory: int | None = None
+
+
+@dataclass(frozen=True)
 class Resources:
-    """What the run had and used of the machine."""
+    """What the run had and used of the machine. Memory is in bytes."""
 
     cores: int | None = None
     gc_seconds: float | None = None
+    cpu: float | None = None
+    """Cores kept busy in the loop, by the process and its workers."""
+    memory: int | None = None
+    """Their peak together."""
+    memory_limit: int | None = None
+    memory_growth: float | None = None
+    """Bytes per step; None unless it is steady and goes on."""
+    device_busy: float | None = None
+    """The share of the loop in which the GPU ran a kernel, from 0 to 1."""
+    device_seconds: float = field(default=0.0, repr=False)
+    """The time that `device_busy` covers."""
+    device_memory: int | None = None
+    device_memory_limit: int | None = None
+    device_memory_growth: float | None = None
+    history: tuple[Usage, ...] = field(default=(), repr=False)
+    """A bounded sample of this process's part of the run."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One of torch's operators, per step."""
+
+    name: str
+    calls: float
+    seconds: float
+    share: float
+    """Of the time of all operators."""
+    on_device: bool = False
 
 
 @dataclass(frozen=True)
@@ -269,6 +319,10 @@ class Figures:
     """An adapter counted them from the batches, since the program counts none."""
     config_from_trainer: tuple[str, ...] = field(default=(), repr=False)
     """The entries of `config` that a callback has added."""
+    operators: tuple[Operator, ...] = field(default=(), repr=False)
+    """The costliest, with the option `operators`."""
+    jax_runs_ahead: bool = False
+    """JAX was still computing when a step ended, and no samples say where the program waited for that."""
     about: About = field(default=About(), repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -277,8 +331,8 @@ class Figures:
 
     @cached_property
     def loop(self) -> Loop:
-        """The run without what it pays once."""
-        return find_loop(self)
+        """The run without what it pays once; on the device's clock, where there are device times."""
+        return on_device(find_loop(self), self) if self.has_device_times else find_loop(self)
 
     @property
     def setup(self) -> float:
@@ -310,6 +364,10 @@ class Figures:
         """The wall time outside every foreground section."""
         tracked = sum(section.total for path, section in self.foreground.items() if len(path) == 1)
         return max(0.0, self.elapsed - tracked)
+
+    @property
+    def has_device_times(self) -> bool:
+        return any(section.device_total is not None for section in self.foreground.values())
 
     @property
     def progress(self) -> float | None:

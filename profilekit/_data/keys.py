@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import weakref
 from collections import namedtuple
 from collections.abc import Iterable
@@ -93,6 +94,7 @@ FORWARD = to_key(Stat.FORWARD)
 # The parts of a step that are the model's own work.
 MODEL_PARTS = frozenset(map(to_key, (Stat.FORWARD, Stat.BACKWARD, Stat.OPTIMIZER)))
 MODEL_KEYS = MODEL_PARTS | {TRAIN_STEP}
+_MODEL_NAME = r"(?i)forward|backward|optimi[sz]er|train.?step|\b(fwd|bwd|train|update|model)\b"
 BUILT_IN = frozenset(map(to_key, Stat))
 
 
@@ -109,3 +111,9 @@ def in_pause(path: Path, pauses: frozenset[Key]) -> bool:
 def is_pause(path: Path, pauses: frozenset[Key]) -> bool:
     """Whether this section is a pause that no other pause encloses."""
     return path[-1] in pauses and not in_pause(path[:-1], pauses)
+
+
+def is_model_path(path: Path) -> bool:
+    """Whether it is, or lies inside, a section that is known or named to be the model's work."""
+    is_named = any(key in MODEL_KEYS or re.search(_MODEL_NAME, key.label) for key in path[-1:])
+    return is_named or not MODEL_PARTS.isdisjoint(path)

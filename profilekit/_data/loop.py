@@ -55,6 +55,8 @@ class Loop:
     segment_trainings: Floats = field(default_factory=lambda: np.zeros(0))
     """Which training each lies in, counted from 0; -1 if it has a part in two."""
     gc_share: float = 0.0
+    on_host: dict[Path, float] | None = None
+    """If `own` is on a device's clock: the same on the host's."""
 
     @property
     def seconds(self) -> float:
@@ -73,6 +75,24 @@ def own_times(figures: Figures) -> dict[Path, float]:
     return {UNTRACKED: figures.untracked} | {
         path: each.self_time for path, each in figures.foreground.items()
     }
+
+
+def own_device_times(figures: Figures) -> dict[Path, float]:
+    """As `own_times`, on the device's clock. A section that has no device time keeps the host's."""
+    own = {UNTRACKED: figures.elapsed}
+    for path, each in figures.foreground.items():
+        own[path] = each.counted_total
+        own[path[:-1]] -= own[path]
+    return {path: max(0.0, seconds) for path, seconds in own.items()}
+
+
+def on_device(loop: Loop, figures: Figures) -> Loop:
+    """What is paid once leaves the device idle, and so takes as long on either clock."""
+    own = {
+        path: max(0.0, seconds - loop.before.get(path, 0.0) - loop.after.get(path, 0.0))
+        for path, seconds in own_device_times(figures).items()
+    }
+    return replace(loop, own=own, on_host=loop.own)
 
 
 def weighted_median(values: Floats, weights: Floats) -> Floats:
@@ -111,6 +131,7 @@ def find_loop(figures: Figures) -> Loop:
             alike = int((trainings[first : end - 1] == trainings[first]).sum())
             same = slice(first, first + alike)
             size = _warm_up_segments(seconds[same] @ working, widths[same])
+            size = max(size, int((reached[first : end - 1] < marks.profiled_until).sum()))
             heads.append(slice(first, first + size))
             body += [index for index in range(first + size, end - 1) if widths[index]]
         tails.append(end - 1)

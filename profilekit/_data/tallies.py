@@ -62,7 +62,7 @@ class Section:
     first_wait: float = 0.0
     """The part of `total` spent starting those passes and waiting for their first items."""
     device_total: float | None = None
-    """Time on the GPU from the start of each call to its end, for the calls in `device_calls`."""
+    """`total` on the device's clock: the work launched here, and the device's waits for the host."""
     device_calls: int = 0
     units: FrozenMap[str, float] = field(default_factory=lambda: NO_UNITS)
     """What `count` was given while this was the innermost open section."""
@@ -74,6 +74,11 @@ class Section:
         """Time per finished call. Time that belongs to no call cannot lift it above the longest."""
         mean = ratio(self.total - self.open_time, self.count)
         return mean if mean is None or self.max is None else min(mean, self.max)
+
+    @property
+    def counted_total(self) -> float:
+        """What shares go by. On a GPU the host runs ahead, so only the device's time shows where it went."""
+        return self.total if self.device_total is None else self.device_total
 
     @property
     def rates(self) -> FrozenMap[str, float | None]:
@@ -162,3 +167,21 @@ def arrange(sections: Mapping[Path, Section]) -> PathMap[Section]:
         arranged[path] = section if own == section.self_time else replace(section, self_time=own)
         waiting.extend(reversed(inside))
     return PathMap(arranged)
+
+
+def with_device_times(
+    sections: PathMap[Section], excess: Mapping[Path, float], restored: PathMap[Section]
+) -> PathMap[Section]:
+    """`excess` is each path's own time on the device less that on the host, since the figures `restored`."""
+    inside: dict[Path, float] = {}
+    for path, seconds in excess.items():
+        add_into(inside, ((path[:depth], seconds) for depth in range(1, len(path) + 1)))
+    for path, section in restored.items():
+        if section.device_total is not None:
+            inside[path] = inside.get(path, 0.0) + section.device_total - section.total
+    return PathMap(
+        (path, replace(each, device_total=max(0.0, each.total + inside[path]), device_calls=each.count))
+        if path in inside
+        else (path, each)
+        for path, each in sections.items()
+    )

@@ -274,6 +274,7 @@ def _compared(snapshot: Snapshot) -> dict[str, Any]:
     """The part of a snapshot that rank 0 needs."""
     return replace(
         snapshot,
+        resources=replace(snapshot.resources, history=()),
         history=(),
         interval=Interval(),
         config=FrozenMap(),

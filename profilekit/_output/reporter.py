@@ -91,7 +91,7 @@ class Reporter:
         ):
             schedule.reported(elapsed, step)
             if (self._outputs or self._writers) and (
-                snapshot := self._take_snapshot(True, False)
+                snapshot := self._take_snapshot(False, False)
             ).ending is None:
                 self.last_reported = snapshot
                 self._deliver(snapshot)
@@ -102,6 +102,10 @@ class Reporter:
         if totals.ending is not None and not totals.ending.failed:
             self._percent.reach(totals.step)
         self._deliver(totals)
+
+    def save(self) -> None:
+        if self._writers:
+            self._writers.deliver(self._take_snapshot(False, False))
 
     def notice(self, message: str) -> None:
         """Give one line of news, from any rank."""

@@ -20,6 +20,7 @@ from .._record.failures import Unseen
 from .._run import Run
 from .._saved.lineage import process_ancestry
 from .._sensors import Sensor, frames
+from .._sensors.garbage import GarbageTimer
 from .._sensors.lines import LineSensor
 from .._sensors.resources import ResourceSensor
 from .._snapshot import Snapshot
@@ -53,6 +54,7 @@ class DefaultRun:
         self._on_start: Callable[[Run], object] = lambda run: None
         self._hooks: Hooks | None = None
         self._child: Child | None = None
+        self._garbage: GarbageTimer | None = None
         self._resources: ResourceSensor | None = None
         self._lines: LineSensor | None = None
         self._has_read_workers = False
@@ -128,7 +130,7 @@ class DefaultRun:
         if run is None:
             run = self._run = Run(settings.for_worker() if is_worker else settings, for_worker=is_worker)
             self._profiler = DefaultProfiler(run)
-            self._hooks = self._child = self._resources = self._lines = None
+            self._hooks = self._child = self._garbage = self._resources = self._lines = None
             run.connect(self._link)
         elif not is_worker:
             self._reconfigure(run, settings)
@@ -165,15 +167,20 @@ class DefaultRun:
         if self._lines is not None and not (is_real and run.settings.lines):
             run.remove_sensor(self._lines)
             self._lines = None
-        if self._resources is not None and not is_real:
-            run.remove_sensor(self._resources)
-            self._resources = None
-        if is_real and self._resources is None:
-            self._resources = ResourceSensor()
-            run.add_sensor(self._resources)
-        if self._resources is not None and run.settings.lines and self._lines is None:
+        if not is_real:
+            for sensor in filter(None, (self._garbage, self._resources)):
+                run.remove_sensor(sensor)
+            self._garbage = self._resources = None
+            return
+        if self._garbage is None:
+            self._garbage = GarbageTimer()
+            run.add_sensor(self._garbage)
+            with ignoring(Exception):  # no thread can be started, or the system hides its processes
+                self._resources = ResourceSensor(run.registry, run.device, run.peek, run.notice, run.save)
+                run.add_sensor(self._resources)
+        if run.settings.lines and self._lines is None:
             with ignoring(RuntimeError):  # no thread can be started
-                self._lines = LineSensor(run.registry, self._resources.garbage)
+                self._lines = LineSensor(run.registry, self._garbage)
                 run.add_sensor(self._lines)
 
     def _new_worker_reader(self, run: Run) -> workers.WorkerReader | None:
@@ -209,7 +216,7 @@ class DefaultRun:
         """In a forked child: leave the parent's hooks, and record for the parent from now on."""
         self._lock, self._has_read_workers = native.RLock(), False
         child = self._child
-        self._hooks = self._child = self._resources = self._lines = None
+        self._hooks = self._child = self._garbage = self._resources = self._lines = None
         if self._run is not None:
             self._run.release_in_child()
         if (run := self._run) is not None and run.is_active:

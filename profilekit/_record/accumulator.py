@@ -138,7 +138,5 @@ def _section_of(
         passes=int(sums.get("passes", 0)),
         first_wait=sums.get("first_wait", 0.0),
         last_wait=sums.get("last_wait", 0.0),
-        device_total=sums.get("device_total"),
-        device_calls=int(sums.get("device_calls", 0)),
         units=FrozenMap(units),
     )

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterator
 
+from .._threads import native
 from .compilers import when_compiled
 from .context import CONTEXT
 
@@ -45,6 +47,43 @@ def take_scalar(what: str, value: Any) -> Any:
     return read_scalar(value)
 
 
+class _Copy:
+    """A tensor's number on its way from a device. Only the thread that made it asks after it."""
+
+    __slots__ = ("_cuda", "_event", "_tensor", "_thread")
+
+    def __init__(self, tensor: Any, torch: Any) -> None:
+        self._thread, self._cuda = native.get_ident(), torch.cuda
+        self._event: Any = None
+        # Either copy lets go of the autograd graph and of any larger tensor that this is a view of,
+        # and keeps the number if the program later changes the original in place.
+        if tensor.is_cuda:
+            self._tensor = tensor.detach().to("cpu", non_blocking=True)  # into pinned memory
+            self._event = torch.cuda.Event(enable_timing=True)
+            self._event.record(torch.cuda.current_stream(tensor.device))
+        else:
+            self._tensor = tensor.detach().clone()
+
+    def is_ready(self) -> bool:
+        """Other devices cannot be asked, so their numbers are read in batches, whatever the wait."""
+        if native.get_ident() != self._thread:
+            return False
+        return self._event is None or (not self._cuda.is_current_stream_capturing() and self._event.query())
+
+    def item(self) -> Any:
+        if self._event is not None and not self._event.query():
+            self._event.synchronize()
+        return self._tensor.item()
+
+
+def is_ready(scalar: Any) -> bool:
+    """Whether `read_scalar` would return at once, or fail at once."""
+    try:
+        return type(scalar) is float or bool(scalar.is_ready())
+    except RuntimeError:
+        return True
+
+
 def read_scalar(scalar: Any) -> float:
     """Waits for the device if it must."""
     return float(scalar.item() if hasattr(scalar, "item") else scalar)
@@ -64,9 +103,7 @@ def _take_tensor(what: str, tensor: Any, torch: Any) -> Any:
             return None  # it has no one value, as under vmap
         if tensor.is_cuda and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return None
-        # The copy lets go of the autograd graph and of any larger tensor that this is a view of,
-        # and keeps the number if the program later changes the original in place.
-        return tensor.detach().clone()
+        return _Copy(tensor, torch)
     except RuntimeError:
         return None
 
@@ -75,6 +112,13 @@ def initialised(backend: str) -> Any:
     """`torch.cuda` or `torch.xpu` if the program is using it, else None. After a fork it is not."""
     module: Any = getattr(sys.modules.get("torch"), backend, None)
     return module if hasattr(module, "is_initialized") and module.is_initialized() else None
+
+
+def jax_arrays_to_come() -> Iterator[Any]:
+    """The arrays that JAX is still computing. It starts no backend."""
+    bridge: Any = sys.modules.get("jax._src.xla_bridge")
+    if getattr(bridge, "_default_backend", None) is not None:
+        yield from (array for array in sys.modules["jax"].live_arrays() if not is_ready(array))
 
 
 def cuda_device(cuda: Any) -> int | None:

@@ -75,7 +75,12 @@ class History:
         )
         if len(self._kept) < 2 and not self._marks.resumes:
             self._mark_start(point, totals)
-        if self.wants_every_step or elapsed - self._kept[-1].elapsed >= elapsed / (_MAX_POINTS / 2):
+        is_marked = self._kept and self._kept[-1].step < self._marks.profiled_until <= step
+        if (
+            self.wants_every_step
+            or is_marked
+            or elapsed - self._kept[-1].elapsed >= elapsed / (_MAX_POINTS / 2)
+        ):
             self._kept, self._latest = self._thinned((*self._kept, point)), None
             self._steps_wanted -= 1
         else:
@@ -85,6 +90,9 @@ class History:
         """Another model began to train after this step."""
         if len(self._marks.trainings) < _MAX_TRAININGS:
             self._marks = replace(self._marks, trainings=(*self._marks.trainings, step))
+
+    def mark_profiled(self, step: int) -> None:
+        self._marks = replace(self._marks, profiled_until=step)
 
     def unmark_training(self, step: int) -> None:
         self._marks = replace(self._marks, trainings=tuple(at for at in self._marks.trainings if at != step))

@@ -75,9 +75,6 @@ class ProvisionalBatch:
         if error is not None:
             call.seconds = block.close(error)
         else:
-            details = call.timer.details
-            if is_call and details and any(details.notes.values()):  # the GPU's timer will hear of no call
-                call.timer.accumulator.add("device_calls", 1)
             call.seconds = block.suspend()
         if call.evaluation is not None:
             call.gap = (self._registry.suspend(EVAL, error) or 0.0) - call.seconds

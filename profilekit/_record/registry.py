@@ -66,6 +66,10 @@ class Registry:
         # Elapsed times that an adapter has moved into Eval, each with the path around it, for the sampler.
         self.found_to_be_validation: deque[tuple[float, float, Path]] = deque(maxlen=BATCH)
         self.eval_is_inferred = False
+        # Elapsed times between two edges, for the sampler: the start, until when the GPU was still busy
+        # with earlier work, and the end.
+        self.device_spans: deque[tuple[float, float, float]] = deque(maxlen=BATCH)
+        self.on_began_earlier: Callable[[Path], None] = lambda path: None
         self._on_due = on_due
         self._observed_at_edges = False
         self._paths = NameLimit("sections")
@@ -137,7 +141,7 @@ class Registry:
             details.notes = self._notify(lambda observer: observer.opening(stack, timer))
         elif block is not None:
             parent.shortcuts[block], timer.shortcut_parent = timer, parent
-        timer.start = self.clock()
+        timer.start = stack.clock()
         stack.top = timer
 
     def _timer_for(self, stack: Stack, key: Key) -> Timer:
@@ -241,7 +245,7 @@ class Registry:
     ) -> float:
         if self._observed_at_edges:
             self._notify(lambda observer: observer.closing(stack, timer))
-        end, start, details, thread = self.clock(), timer.start, timer.details, stack.thread
+        end, start, details, thread = stack.clock(), timer.start, timer.details, stack.thread
         seconds = end - start
         is_step = error is None and earlier is not None and not (details and details.encloses_step)
         step_times = timer.step_times if is_step else None
@@ -350,6 +354,7 @@ class Registry:
         self.open(self.claim_stack(), key)
         if (timer := self.foreground_top) is not around:
             timer.start, timer.made_at = min(timer.start, since), min(timer.made_at, since)
+            self.on_began_earlier(timer.path)
 
     def note_loader(self, loader: object, for_validation: bool = False) -> None:
         """Keep a torch DataLoader's settings, for the advice. A training loader's come first."""

@@ -106,10 +106,6 @@ class Timer:
     def set_watched(self, watched: bool) -> None:
         self.watched, self.unchecked_until = watched, -math.inf
 
-    def add_device_time(self, seconds: float, calls: int) -> None:
-        self.accumulator.add("device_total", seconds)
-        self.accumulator.add("device_calls", calls)
-
     @property
     def opened_as(self) -> str | None:
         """The token that closes the open call."""
@@ -144,7 +140,8 @@ class Stack:
         self.task: Callable[[], object] = no_task
         # In a thread's own stack: when the thread last closed a section.
         self.last_closed = -math.inf
-        # Its `ThreadState`, its `Registry` and that one's clock, at hand for the fast path.
+        # Its `ThreadState`, its `Registry` and that one's clock, at hand for the fast path. The clock is
+        # read once at each opening and closing, so GPU timing puts a function of its own there.
         self.thread = thread
         self.registry = registry
         self.clock: Callable[[], float] = registry.clock if registry else float

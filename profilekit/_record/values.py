@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from itertools import takewhile
 from typing import Any
 
 from .._data.figures import Figures
@@ -14,10 +15,12 @@ from .._errors import ignoring
 from .._notices import warn
 from .._threads import LOCK
 from .accumulator import Accumulator, as_array
-from .devices import read_scalar
+from .devices import is_ready, read_scalar
 
 # Reading device scalars is slow enough that a batch of them must be small to take under 1 ms.
 _MAX_UNREAD = 64
+# Far more than a device's queue holds. Only a thread that has ended leaves so many behind.
+_MAX_NOT_READY = 8192
 
 
 class NameLimit:
@@ -61,11 +64,11 @@ class Values:
             self.shortcuts[key.token] = unfolded
         unfolded.append(number)
         if len(unfolded) >= (_MAX_UNREAD if key in self._on_device else 4 * _MAX_UNREAD):
-            self._fold(key, wait=True)
+            self._fold(key, wait=len(unfolded) >= _MAX_NOT_READY)
         return key
 
     def read(self, wait: bool) -> KeyMap[Value]:
-        """Without `wait`, each key's figures stop at its first number that is still on a device."""
+        """Without `wait`, each key's figures stop at its first number that a device has yet to give."""
         for key in self._unfolded.copy():
             self._fold(key, wait)
         return KeyMap((key, value) for key, value in self._totals.copy().items() if value.count)
@@ -79,12 +82,10 @@ class Values:
         unfolded = self._unfolded[key]
         with LOCK:
             before, taken = self._totals.get(key), unfolded[:]
-        if key not in self._on_device:
-            floats = taken
-        elif wait:
+        floats = taken
+        if key in self._on_device:
+            taken = taken if wait else list(takewhile(is_ready, taken))
             floats = _read_all(taken)  # not under the lock: a device may hang
-        else:
-            floats = taken = taken[: next((i for i, n in enumerate(taken) if type(n) is not float), None)]
         if taken:
             batch = Value.of(as_array(floats)) if floats else Value()
             after, count = before + batch if before else batch, len(taken)
@@ -110,7 +111,7 @@ class Units:
             with LOCK:
                 self._unread.append((accumulator, name, amount))
             if len(self._unread) >= _MAX_UNREAD:
-                self.read_from_device()
+                self.read_from_device(wait=len(self._unread) >= _MAX_NOT_READY)
         elif 0 <= amount < math.inf:
             accumulator.units[name] = accumulator.units.get(name, 0) + _exact(amount)
         return name
@@ -122,7 +123,7 @@ class Units:
 
     def restore(self, saved: Figures) -> dict[str, float]:
         """Returns the units that the program had counted. Rates need all steps counted, or none."""
-        self.take_unread()
+        self._unread = []
         is_whole = saved.units_are_inferred or saved.step <= saved.start_step
         self.inferred = dict(saved.units if saved.units_are_inferred else {}) if is_whole else None
         return {} if saved.units_are_inferred else dict(saved.units)
@@ -130,16 +131,14 @@ class Units:
     def or_inferred(self, counted: dict[str, float]) -> dict[str, float]:
         return counted or dict(self.inferred or {})
 
-    def read_from_device(self) -> None:
-        for accumulator, name, scalar in self.take_unread():
+    def read_from_device(self, wait: bool) -> None:
+        ready = len(list(takewhile(lambda unread: wait or is_ready(unread[2]), self._unread[:])))
+        with LOCK:
+            taken, self._unread = self._unread[:ready], self._unread[ready:]
+        for accumulator, name, scalar in taken:
             for amount in _read_all([scalar]):
                 if 0 <= amount < math.inf:
                     accumulator.merge(Section(units=FrozenMap({name: _exact(amount)})))
-
-    def take_unread(self) -> list[tuple[Accumulator, str, Any]]:
-        with LOCK:
-            unread, self._unread = self._unread, []
-        return unread
 
     def in_order(self, totals: dict[str, float]) -> dict[str, float]:
         """The same totals, in the order in which the program first counted them."""

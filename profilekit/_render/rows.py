@@ -119,6 +119,7 @@ DONE = Measure("progress", (Key("Done"),))
 EPOCH = Measure("progress", (Key("Epoch"),))
 ELAPSED = Measure("progress", (Key("Elapsed"),))
 PACE = Measure("progress", (Key("Per step"),))
+BUSY = Measure("rate", (Key("GPU busy"),))
 ETA = Measure("forecast", (Key("ETA"),))
 ENDS = Measure("forecast", (Key("Ends"),))
 
@@ -138,6 +139,8 @@ def row_cells(figures: Figures, shown: Selection, encoding: str) -> dict[Measure
     if figures.interval.steps and shown.has_section(PACE.path) and not _sections_tell_pace(figures):
         cells[PACE] = units.duration(figures.interval.step_time)
     cells.update(measures(figures, shown))
+    if figures.interval.device_busy is not None and shown.has_label(BUSY.path[0].label):
+        cells[BUSY] = f"{figures.interval.device_busy:.0%}"
     cells[ETA] = progress.eta(figures, encoding)
     if finish := progress.finish_time(figures, encoding):
         cells[ENDS] = finish
@@ -193,6 +196,6 @@ def most_useful_first(columns: Collection[Measure], figures: Figures) -> list[Me
     sections = sorted(of_kind("section"), key=weight)
     values = sorted(of_kind("value"), key=lambda value: value.path[0] != _LOSS)
     rates = of_kind("rate")
-    best = [STEP, ETA, *values[:1], *sections[:2], PACE, EPOCH, *rates[:1], ELAPSED, DONE, ENDS]
+    best = [STEP, ETA, *values[:1], *sections[:2], BUSY, PACE, EPOCH, *rates[:1], ELAPSED, DONE, ENDS]
     ranked = dict.fromkeys([*best, *values[:3], *sections[:4], *rates, *values, *sections])
     return [measure for measure in ranked if measure in columns]

@@ -11,7 +11,7 @@ from tabulate import tabulate
 from .._analysis.findings import can_be_judged
 from .._data.figures import Figures, Line, Spread
 from .._data.keys import Path
-from .._data.loop import UNTRACKED
+from .._data.loop import UNTRACKED, own_device_times
 from .._data.maps import PathMap
 from .._data.tallies import Section, ratio
 from . import units
@@ -74,11 +74,17 @@ _LEAST_SETUP_SHARE, _LEAST_SETUP_SECONDS = 0.01, 0.05
 BACKGROUND_MARK = " *"
 BACKGROUND_NOTE = "* background (other threads, tasks and workers): left out of the sum"
 
+_DEVICE_NOTE = "Device and Share are on the device's clock; the other times are the host's"
+
+
+def section_notes(figures: Figures) -> list[str]:
+    return [_DEVICE_NOTE] * figures.has_device_times + [BACKGROUND_NOTE] * bool(figures.background)
+
 
 def longest_first(sections: PathMap[Section]) -> Iterator[tuple[Path, Section]]:
     """Each section followed by those inside it."""
     children: dict[Path, list[tuple[Path, Section]]] = {}
-    for entry in sorted(sections.items(), key=lambda entry: -entry[1].total):
+    for entry in sorted(sections.items(), key=lambda entry: -entry[1].counted_total):
         children.setdefault(entry[0][:-1], []).append(entry)
     waiting = children.get((), [])[::-1]
     while waiting:
@@ -95,7 +101,9 @@ def section_table(figures: Figures, divide_untracked: bool = True) -> Table:
     """Foreground sections, Untracked with what it holds, then background sections."""
     headers = ["Section", "Calls", "Total", "Share", "Mean", "p50", "p99", "Max"]
     sections = figures.sections.values()
-    on_device = any(section.device_total is not None for section in sections)
+    on_device = figures.has_device_times
+    own = own_device_times(figures)
+    whole = sum(own.values()) if on_device else figures.elapsed
     with_errors = any(section.errors for section in sections)
 
     def row(label: str, section: Section, share: str) -> list[str]:
@@ -107,7 +115,7 @@ def section_table(figures: Figures, divide_untracked: bool = True) -> Table:
         return [*cells, str(section.errors or "")] if with_errors else cells
 
     rows = [
-        row(tree_label(path), section, units.share(ratio(section.total, figures.elapsed)))
+        row(tree_label(path), section, units.share(ratio(section.counted_total, whole)))
         for path, section in longest_first(figures.foreground)
     ]
     if on_device:
@@ -115,13 +123,14 @@ def section_table(figures: Figures, divide_untracked: bool = True) -> Table:
     if with_errors:
         headers.append("Errors")
     for label, seconds in [
-        ("Untracked", figures.untracked),
+        ("Untracked", own[UNTRACKED] if on_device else figures.untracked),
         *(_inside_untracked(figures) if divide_untracked else ()),
     ]:
         cells = {
             "Section": label,
-            "Total": units.duration(seconds),
-            "Share": units.share(ratio(seconds, figures.elapsed)),
+            "Total": units.duration(figures.untracked) if label == "Untracked" else "",
+            "Device" if on_device else "Total": units.duration(seconds),
+            "Share": units.share(ratio(seconds, whole)),
         }
         rows.append([cells.get(header, "") for header in headers])
     rows += [
@@ -163,6 +172,15 @@ def line_table(figures: Figures) -> Table:
             for label, seconds in entries
         ]
     return Table(["Section and line", "Own time", "Share of the loop"], rows)
+
+
+def operator_table(figures: Figures) -> Table:
+    clock = "Device" if any(each.on_device for each in figures.operators) else "CPU"
+    rows = [
+        [each.name, units.compact(each.calls), units.duration(each.seconds), units.share(each.share)]
+        for each in figures.operators
+    ]
+    return Table(["Operator, per step", "Calls", clock, "Share"], rows)
 
 
 def value_table(figures: Figures) -> Table:

@@ -9,13 +9,15 @@ from wcwidth import wrap
 
 from .._data.figures import Figures, Place
 from . import units
+from .resources import resource_lines
 from .tables import (
-    BACKGROUND_NOTE,
     PAGE_WIDTH,
     fitted,
+    operator_table,
     rank_lines,
     rank_table,
     rate_table,
+    section_notes,
     section_table,
     value_table,
 )
@@ -26,13 +28,12 @@ from .verdict import line_label, verdict_lines
 def totals_table(figures: Figures, encoding: str = "utf-8") -> str:
     lines = [*headline(figures, encoding), *wrapped(ending_lines(figures), encoding)]
     lines += fitted(section_table(figures), encoding)
-    if figures.background:
-        lines.append(BACKGROUND_NOTE)
-    for table in (value_table(figures), rate_table(figures)):
+    lines += section_notes(figures)
+    for table in (operator_table(figures), value_table(figures), rate_table(figures)):
         if table.rows:
             lines += ["", *fitted(table, encoding)]
-    if memory := memory_line(figures):
-        lines += ["", memory]
+    if resources := resource_lines(figures):
+        lines += ["", *wrapped(resources, encoding)]
     if figures.ranks is not None:
         lines += ["", *fitted(rank_table(figures), encoding), *wrapped(rank_lines(figures), encoding)]
     if verdict := verdict_lines(figures):
@@ -50,12 +51,6 @@ def ending_lines(figures: Figures) -> list[str]:
     """The line that a signal found the program at."""
     line = figures.ending.line if figures.ending else None
     return [f"{' ' * len('profilekit:')} at {line_label(line)}"] if line else []
-
-
-def memory_line(figures: Figures) -> str:
-    peaks = (("process", figures.peak_memory), ("device", figures.peak_device_memory))
-    known = [f"{units.size(peak)} {holder}" for holder, peak in peaks if peak]
-    return f"Peak memory: {', '.join(known)}" if known else ""
 
 
 def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDTH) -> list[str]:

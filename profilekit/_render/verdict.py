@@ -6,15 +6,19 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._analysis.findings import ONE_OFF_CAUSES, Finding, find_causes, is_eval_a_guess
+from .._analysis.findings import ONE_OFF_CAUSES, Finding, can_be_judged, find_causes, is_eval_a_guess
+from .._analysis.usage import cores_used
 from .._data.figures import TRIAL_ENDED, Figures, Line
-from . import units
+from . import resources, units
 from .text import path_label, printable, shorten, width
 
 _COLUMNS = 80
 _LONGEST_NAME = 28
 # What is paid once is mentioned from this share of the run.
 _NOTABLE = 0.05
+_COPY_ADVICE = "It copies to the GPU and waits: try pin_memory=True with non_blocking=True."
+# Workers that use over the first share of a core each are busy, and under the second they are waiting.
+_BUSY, _WAITING = 0.7, 0.3
 
 
 def worded_findings(figures: Figures) -> tuple[Finding, ...]:
@@ -29,6 +33,8 @@ def worded_findings(figures: Figures) -> tuple[Finding, ...]:
 def verdict_lines(figures: Figures) -> list[str]:
     """What follows the tables."""
     lines = _finding_lines(figures)
+    if figures.jax_runs_ahead and can_be_judged(figures):
+        lines.append("No verdict: JAX's work shows in whichever section waits for it. Try wait=True.")
     if changes := len(figures.loop_marks.trainings):
         lines.append(f"These figures add up {changes + 1:,} trainings, each with its own model or optimizer.")
     if figures.ending and figures.ending.reason == TRIAL_ENDED and figures.eta and figures.eta_range:
@@ -89,6 +95,8 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
     section = _short(path_label(finding.path))
     where = [f"Most of it is at {line_label(line)}."] if line else []
 
+    one_core = _one_core(figures)
+
     def say(what: str, *advice: str, without: str = "without it the loop would be") -> _Words:
         if finding.speedup is None:
             return _Words([f"{what}."], list(advice))
@@ -103,6 +111,7 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             stays = details["stays"] > _NOTABLE * finding.seconds
             without = "with cheap items it would be" if stays else "with no waiting it would be"
             advice = _data_advice(figures, restarts=any(other.cause == "loader_start" for other in found))
+            advice = _COPY_ADVICE if line and line.kind == "copy" else advice
             return say(f"Data load is {share}", *where, advice, without=without)
         case "loader_start" if details["each_batch"]:
             at = f" at {line_label(line, with_library=False)}" if line else ""
@@ -135,18 +144,31 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             )
             if not finding.seconds:
                 return say(f"{paces}, in every part: they may do more work")
+            if details["denied"]:
+                lost = f"It waited for a core {details['denied']:.0%} of the time by then: other processes took the CPU."
+                return say(paces, lost, without="at the early pace it would be")
             grown = line_label(line) if line else section or "untracked code"
             return say(paces, f"What grows is {grown}.", without="at the early pace it would be")
         case "compute":
             largest = sorted(details["by_section"].items(), key=lambda each: -each[1])[:2]
             parts = (f"{_short(path[-1].label)} {time / figures.loop.seconds:.0%}" for path, time in largest)
             inside = f" ({', '.join(parts)})" if len(largest) > 1 else ""
-            return say(f"The model's own work is {share}{inside}", *where)
+            return say(f"The model's own work is {share}{inside}", *where, *one_core, *_to_operators(figures))
+        case "launch":
+            return say(
+                f"The GPU waits for the host to launch the model's work for {share}",
+                f"It is busy {details['busy']:.0%} of the time. Try larger batches, torch.compile or CUDA graphs.",
+                without="if it never waited, the loop would be",
+            )
         case "setup" | "warm_up":
             name = "Set-up" if finding.cause == "setup" else "Warm-up"
             return say(f"{name} took {units.duration(finding.seconds)}, and is paid once")
         case "code" if details.get("is_section"):
-            return say(f"{section} is {share}", *where)
+            return say(f"{section} is {share}", *where, *one_core)
+        case "code" if line and line.kind == "copy":
+            return say(f"{line_label(line)} is {share}", _COPY_ADVICE)
+        case "code" if line and details.get("may_be_hidden"):
+            return say(f"{line_label(line)} is {share}", "The GPU may have been busy meanwhile.")
         case "code" if details.get("is_spread"):
             what = f"{share} is in {section}" if finding.path else f"{share} is untracked"
             most = f"One function holds {details['in_function']:.0%} of the loop: "
@@ -154,11 +176,28 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
                 f"{what}, in many small lines", *([f"{most}{line_label(line, False)}."] if line else ())
             )
         case "code" if line and details["is_group"]:
-            return say(f"{printable(line.group)} is {share}", f"Its costliest line is {line_label(line)}.")
+            return say(
+                f"{printable(line.group)} is {share}", f"Its costliest line is {line_label(line)}.", *one_core
+            )
         case "code" if line:
-            return say(f"{line_label(line)} is {share}")
+            return say(f"{line_label(line)} is {share}", *one_core)
     what = f"{share} is in {section}, outside its sections" if finding.path else f"{share} is untracked"
     return say(what, "Put more of the loop in track() to see what it is, such as logging or .item().")
+
+
+def _cores_in_loop(figures: Figures) -> tuple[float, float] | None:
+    return cores_used(figures.resources.history, *figures.loop.span)
+
+
+def _one_core(figures: Figures) -> list[str]:
+    used, cores = _cores_in_loop(figures), figures.resources.cores or 0
+    is_limit = used and cores > 1 and used[0] >= 0.85 and sum(used) <= 1.2 and not figures.has_device_times
+    return [f"The loop keeps one core of {cores} busy."] if is_limit else []
+
+
+def _to_operators(figures: Figures) -> list[str]:
+    can_ask = "torch" in figures.about.versions and not figures.operators
+    return ["For its costliest operators, use --operators or start(operators=True)."] if can_ask else []
 
 
 def _data_advice(figures: Figures, restarts: bool) -> str:
@@ -168,9 +207,13 @@ def _data_advice(figures: Figures, restarts: bool) -> str:
         return "Try cheaper preprocessing or faster storage."
     if loader is None:
         return "Try more loader workers, cheaper preprocessing or faster storage."
-    facts = f"num_workers is {loader.workers}" + (
-        f", with {cores} {'core' if cores == 1 else 'cores'}" if cores else ""
-    )
+    facts = f"num_workers is {loader.workers}" + (f", with {resources.cores(cores)}" if cores else "")
+    used = _cores_in_loop(figures)
+    per_worker = used[1] / min(loader.workers, cores or loader.workers) if used and loader.workers else None
+    if per_worker is not None and per_worker < _WAITING:
+        return f"{facts}, and they mostly wait: try faster storage or more workers."
+    is_busy = per_worker is not None and per_worker > _BUSY
+    facts += ", and they are busy" * is_busy
     if cores and loader.workers >= cores - (cores == 1):
-        return f"{facts}: try cheaper preprocessing or faster storage."
+        return f"{facts}: try cheaper preprocessing" + ("." if is_busy else " or faster storage.")
     return f"{facts}: try more workers."

@@ -15,6 +15,7 @@ from .._data.codec import FormatError
 from .._errors import ignoring
 
 DUMP = ".json"
+OPERATORS = ".operators.json"
 TIMELINE = ".trace.json"
 DUMP_NAME = re.compile(
     r"profilekit-\d{8}T\d{6}\.\d{6}Z-(?P<process>[0-9a-f]{4})[0-9a-f]{2}-rank(?P<rank>\d+)\.json"

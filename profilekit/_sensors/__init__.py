@@ -19,6 +19,8 @@ class Reading:
     """Whether a device may be waited for."""
     fields: dict[str, Any] = field(default_factory=dict)
     """Fields of `Figures` that a sensor has set."""
+    resources: dict[str, Any] = field(default_factory=dict)
+    """And of its `Resources`."""
     others: list[Figures] = field(default_factory=list)
     """Other processes' sections, values and units, which are added to the run's."""
 

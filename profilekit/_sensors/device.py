@@ -1,77 +1,156 @@
-"""The `device` and `sync` options, and peak memory.
-
-Device time comes from CUDA events, which are recorded at the edges of sections and read once complete.
-"""
+"""The `device` and `sync` options: sections' times on the GPU, how busy it is, and peak memory."""
 
 from __future__ import annotations
 
-import ctypes
-import os
 import sys
-import time
-from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
 
+from .._data.figures import Figures
+from .._data.keys import Path
+from .._data.maps import PathMap
+from .._data.tallies import Section, with_device_times
 from .._errors import ignoring
-from .._record.devices import cuda_device, initialised, synchronise
-from .._record.observers import Observer, Span
+from .._record.devices import initialised, jax_arrays_to_come, synchronise
+from .._record.observers import Observer
 from .._record.registry import Registry
 from .._record.timers import Stack, Timer
-from .._threads import native
+from .._snapshot import Snapshot
 from . import Reading, Sensor
+from .events import Events
+from .nvml import Utilisation
 
 if sys.platform != "win32":
     import resource
 
-# Two for each call that the device has not finished. The driver's own queue is about 1,000 deep.
-MAX_EVENTS = 4096
-# Reading in small groups saves a query that would fail, and keeps each reading short.
-_READ_EVERY = 16
 # At a normal end the device may still be working through its queue.
 _FINAL_PATIENCE = 10.0
+# Until this step the device's busy share is that of warming up.
+_STEPS_OF_WARM_UP = 3
+_MEMORY_GAP = 1.0
+_LOOKS_AT_JAX = 8
 
 
 class DeviceSensor(Sensor):
-    """Turns event timing on once the program uses CUDA, and reads the peaks of memory."""
+    """Turns itself on once the program uses CUDA."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._wanted = False
-        self._events: EventTiming | None = None
+        self._events: Events | None = None
         self._synchroniser: Synchroniser | None = None
-        self._peak_device_memory: int | None = None
+        self._utilisation: Utilisation | None = None
+        self._device: int | None = None
+        self._restored: PathMap[Section] = PathMap()
+        self._is_warm = self._jax_runs_ahead = False
+        self._looks_at_jax, self._next_memory = 0, 0.0
+        # Bytes that torch has allocated on the device: now, at most, and at the most that it could.
+        self.memory: int | None = None
+        self._peak_memory: int | None = None
+        self._memory_limit: int | None = None
+
+    @property
+    def busy(self) -> float | None:
+        return self._utilisation.latest if self._utilisation else None
 
     def configure(self, device: bool | None, sync: bool | Callable[[], object]) -> None:
         self._wanted = device is not False
-        if self._events is not None and not self._wanted:
-            self._registry.remove_observer(self._events)
+        if not self._wanted:
+            self.release()
         if self._synchroniser is not None:
             self._registry.remove_observer(self._synchroniser)
         if sync:
             self._synchroniser = Synchroniser(sync if callable(sync) else synchronise)
             self._registry.add_observer(self._synchroniser)
+        if self._wanted and initialised("cuda"):
+            self._registry.stacks.this_thread()  # there must be a foreground to follow
         self.poll(0.0, False)
 
     def poll(self, elapsed: float, stepped: bool) -> None:
-        if self._wanted and self._events is None and (cuda := initialised("cuda")):
-            self._events = EventTiming(cuda)
-            self._registry.add_observer(self._events)
+        if not self._wanted:
+            return
+        if stepped and self._looks_at_jax < _LOOKS_AT_JAX and not self._jax_runs_ahead:
+            self._looks_at_jax += 1
+            self._jax_runs_ahead = any(True for _ in jax_arrays_to_come())
+        if self._events is None and (cuda := initialised("cuda")):
+            self._events = Events(cuda, self._registry)
+            self._registry.on_began_earlier = self._events.began_earlier
+        if (events := self._events) is not None:
+            try:
+                events.poll(stepped)
+                if events.is_usable and events.device is not None:
+                    self._poll_device(events.device, elapsed, stepped)
+            except Exception as error:
+                events.fail(error)
+
+    def _poll_device(self, device: int, elapsed: float, stepped: bool) -> None:
+        cuda = initialised("cuda")
+        if device != self._device:
+            self._device, self._utilisation = device, None
+            with ignoring(AttributeError):
+                properties = cuda.get_device_properties(device)
+                self._memory_limit, self._utilisation = properties.total_memory, Utilisation(properties)
+                self._memory_limit = int(self._memory_limit * cuda.get_per_process_memory_fraction(device))
+        if self._utilisation is not None:
+            self._utilisation.poll(elapsed)
+            if stepped and not self._is_warm:
+                self._is_warm = self._registry.progress.count >= _STEPS_OF_WARM_UP
+                self._utilisation.restart()
+        if stepped and elapsed >= self._next_memory:  # at a step's end it is the same part of each step
+            self._next_memory = elapsed + min(_MEMORY_GAP, elapsed / 100)
+            with ignoring(AttributeError):
+                self.memory = cuda.memory_allocated(device)
+            self._read_peak(device)
+
+    def _read_peak(self, device: int) -> None:
+        """It is kept as a maximum, since programs reset torch's own."""
+        self._peak_memory = max(self._peak_memory or 0, initialised("cuda").max_memory_allocated(device))
 
     def read(self, reading: Reading) -> None:
         """Only the foreground thread touches the device, so the totals on a signal never do."""
-        events, foreground = self._events, self._registry.stacks.foreground
-        in_foreground = foreground is not None and foreground.ident == native.get_ident()
-        if events and events in self._registry.observers and in_foreground and (cuda := initialised("cuda")):
+        if (events := self._events) is not None:
             try:
-                # Kept as a maximum, since programs reset torch's own peak. First: it outlives an error.
-                if (device := cuda_device(cuda)) is not None:
-                    peak = cuda.max_memory_allocated(device)
-                    self._peak_device_memory = max(self._peak_device_memory or 0, peak)
-                events.read(_FINAL_PATIENCE if reading.may_wait and reading.ending else 0.0)
+                if events.is_usable and events.device is not None:
+                    self._read_peak(events.device)  # first, since it outlives an error
+                    events.read(_FINAL_PATIENCE if reading.may_wait and reading.ending else 0.0)
             except Exception as error:
-                self._registry.drop_observer(events, error)
-        reading.fields.update(peak_memory=_peak_memory(), peak_device_memory=self._peak_device_memory)
+                events.fail(error)
+        reading.fields.update(
+            peak_memory=_peak_memory(),
+            peak_device_memory=self._peak_memory,
+            jax_runs_ahead=self._jax_runs_ahead,
+        )
+        reading.resources.update(device_memory=self._peak_memory, device_memory_limit=self._memory_limit)
+        if self._utilisation is not None:
+            reading.resources.update(
+                device_busy=self._utilisation.mean, device_seconds=self._utilisation.seconds
+            )
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        excess = self._events.excess() if self._events else {}
+        if not any(excess):
+            return snapshot
+        foreground = with_device_times(snapshot.foreground, excess, self._restored)
+        return replace(snapshot, foreground=foreground, background=_with_overlaps(snapshot, excess))
+
+    def restore(self, saved: Figures) -> None:
+        self._restored = saved.foreground
+        if self._events is not None:
+            self._events.forget()
+
+    def release(self) -> None:
+        if self._events is not None:
+            self._events.switch(False)
+
+
+def _with_overlaps(figures: Figures, excess: dict[Path, float]) -> PathMap[Section]:
+    """A section that outlived the one around it has the time that they shared in the background."""
+    background = dict(figures.background.items())
+    for path, seconds in excess.items():
+        moved = path[:-2] + path[-1:]
+        if len(path) > 1 and path not in figures.foreground and moved in background:
+            background[moved] = replace(background[moved], device_total=background[moved].total + seconds)
+    return PathMap(background)
 
 
 def _peak_memory() -> int | None:
@@ -103,99 +182,3 @@ class Synchroniser(Observer):
             self._wait()
 
     closing = opening
-
-
-class _EventPair(NamedTuple):
-    device: int
-    stream: Any
-    start: Any
-    end: Any
-
-
-class EventTiming(Observer):
-    """Times the foreground's sections on the GPU. A query from another thread could break a graph capture."""
-
-    at_edges = True
-
-    def __init__(self, cuda: Any) -> None:
-        self._cuda = cuda
-        self._pid = os.getpid()
-        self._events: list[Any] = []
-        self._free: dict[int, list[tuple[Any, Any]]] = {}
-        # The pairs that the device may not have reached yet, and whether each finishes a call.
-        self._pending: deque[tuple[Timer, _EventPair, bool]] = deque()
-        self._since_read = 0
-        # How many calls found no free events; and the seconds and number of the spans that did.
-        self._missed: dict[Timer, int] = {}
-        self._measured: dict[Timer, tuple[float, int]] = {}
-
-    def __str__(self) -> str:
-        return "GPU timing"
-
-    def __del__(self, getpid: Callable[[], int] = os.getpid, library: Any = ctypes) -> None:
-        # An event's destructor calls CUDA, which a forked child cannot use, so there they are never freed.
-        if getpid() != self._pid:
-            library.pythonapi.Py_IncRef(library.py_object(self._events))
-
-    def opening(self, stack: Stack, timer: Timer) -> _EventPair | None:
-        if not stack.is_foreground or os.getpid() != self._pid:
-            return None
-        device = cuda_device(self._cuda)
-        if device is None or not self._may_call_cuda():
-            return None
-        free = self._free.setdefault(device, [])  # an event belongs to the device of its first use
-        if not free and len(self._events) >= MAX_EVENTS:
-            self.read()
-        if not free and len(self._events) < MAX_EVENTS:
-            free.append((self._cuda.Event(enable_timing=True), self._cuda.Event(enable_timing=True)))
-            self._events += free[-1]
-        if not free:
-            self._missed[timer] = self._missed.get(timer, 0) + 1
-            return None
-        pair = _EventPair(device, self._cuda.current_stream(device), *free.pop())
-        pair.start.record(pair.stream)
-        return pair
-
-    def closed(self, stack: Stack, timer: Timer, span: Span, note: Any) -> None:
-        if note is None or not stack.is_foreground or not self._may_call_cuda():
-            self.cancelled(note)
-            return
-        note.end.record(note.stream)
-        self._pending.append((timer, note, span.call is not None))
-        self._since_read += 1
-        if self._since_read >= _READ_EVERY:
-            self.read()
-
-    def cancelled(self, note: Any) -> None:
-        if note is not None:
-            self._recycle(note)
-
-    def read(self, patience: float = 0.0) -> None:
-        """Add the spans that the device has finished, waiting this long for the rest."""
-        self._since_read = 0
-        if not self._pending or not self._may_call_cuda():
-            return
-        give_up = time.monotonic() + patience
-        while self._pending:
-            timer, pair, ends_call = self._pending[0]
-            if pair.end.query():
-                self._pending.popleft()
-                self._add(timer, pair.start.elapsed_time(pair.end) / 1000, ends_call)
-                self._recycle(pair)
-            elif time.monotonic() < give_up:
-                time.sleep(0.001)
-            else:
-                break
-
-    def _may_call_cuda(self) -> bool:
-        return os.getpid() == self._pid and not self._cuda.is_current_stream_capturing()
-
-    def _add(self, timer: Timer, seconds: float, ends_call: bool) -> None:
-        """Calls that found no free events count at the mean of those that did."""
-        total, spans = self._measured.get(timer, (0.0, 0))
-        self._measured[timer] = total, spans = total + seconds, spans + 1
-        missed = self._missed.pop(timer, 0)
-        timer.add_device_time(seconds + missed * total / spans, ends_call + missed)
-
-    def _recycle(self, pair: _EventPair) -> None:
-        self._free[pair.device].append((pair.start, pair.end))

@@ -170,6 +170,22 @@ def _loop_offsets(code: CodeType) -> list[tuple[int, int]]:
     return spans
 
 
+# With a GPU's tensor, each of the first waits for the device; each of the second may copy to it.
+_WAITS = {"item", "cpu", "tolist", "numpy", "synchronize", "float()", "int()", "bool()", "print()"}
+_COPIES = {"to", "cuda"}
+
+
+@functools.lru_cache(maxsize=1024)
+def device_call_on(code: CodeType, line: int) -> str:
+    """`wait` or `copy`, going by the names that the line uses; or else empty."""
+    names = {
+        f"{each.argval}()" if each.opname in ("LOAD_NAME", "LOAD_GLOBAL") else each.argval
+        for each in _instructions_on(code, line)
+        if each.opcode in dis.hasname
+    }
+    return "wait" if names & _WAITS else "copy" if names & _COPIES else ""
+
+
 def calls_jitted_function(frame: Frame) -> bool:
     """Whether the line names a global that `jax.jit` made. Such a call has no Python frame to be seen."""
     return any(
@@ -179,6 +195,11 @@ def calls_jitted_function(frame: Frame) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _names_on(code: CodeType, line: int) -> set[str]:
+    return {
+        each.argval for each in _instructions_on(code, line) if each.opname in ("LOAD_NAME", "LOAD_GLOBAL")
+    }
+
+
+def _instructions_on(code: CodeType, line: int) -> Iterator[dis.Instruction]:
     offsets = [range(start, end) for start, end, number in code.co_lines() if number == line]
-    loads = (each for each in dis.get_instructions(code) if each.opname in ("LOAD_NAME", "LOAD_GLOBAL"))
-    return {each.argval for each in loads if any(each.offset in span for span in offsets)}
+    return (each for each in dis.get_instructions(code) if any(each.offset in span for span in offsets))

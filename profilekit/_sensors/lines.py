@@ -12,12 +12,14 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 from .._data.figures import Figures, Line, Point
-from .._data.keys import Path
+from .._data.keys import Path, in_pause, is_model_path
 from .._data.loop import own_times
+from .._data.maps import PathMap
+from .._data.tallies import Section, with_device_times
 from .._record.registry import Registry
 from .._snapshot import Snapshot
 from . import Sensor, frames
-from .resources import GarbageTimer
+from .garbage import GarbageTimer
 from .sampler import Sample, Sampler, Stack
 
 T = TypeVar("T")
@@ -35,6 +37,7 @@ _WHOLE_LOOP = 0.97
 _DOMINANT = 0.5
 # A loop of at most this many lines that calls none of the program's functions is always a group.
 _TIGHT_LOOP = 8
+_KERAS_STEPS = ("train_step", "iterator_step", "step_function", "one_step_on_data")
 
 
 class LineSensor(Sensor):
@@ -49,6 +52,9 @@ class LineSensor(Sensor):
         self._lines: tuple[Line, ...] = ()
         self._span: tuple[float, float] | None = None
         self._refresh_at = 0.0
+        # Under JAX: the share of each path's own time that passed while earlier work was being computed.
+        self._hidden: dict[Path, float] = {}
+        self._restored: PathMap[Section] = PathMap()
 
     def poll(self, elapsed: float, stepped: bool) -> None:
         if stepped and not self._has_stepped:
@@ -67,15 +73,32 @@ class LineSensor(Sensor):
                 snapshot.loop_marks, start=Point(start, snapshot.step), end=end if snapshot.final else None
             )
             snapshot = replace(snapshot, loop_marks=marks)
+        if self._sampler.has_seen_jax_busy:
+            self._hidden = _hidden_shares(samples) if refresh else self._hidden
+            snapshot = self._with_jax_times(snapshot)
+        if self._sampler.taken >= _LEAST_SAMPLES:
+            snapshot = replace(snapshot, jax_runs_ahead=False)
         if refresh:
             self._refresh_at = self._sampler.taken + max(1, _REFRESH_AFTER * len(samples))
             self._lines = _merged([*self._earlier, *self._divide(snapshot, samples)])
         return replace(snapshot, lines=self._lines)
 
+    def _with_jax_times(self, snapshot: Snapshot) -> Snapshot:
+        """Charge the time for which JAX was busy to the section that launches its work."""
+        launcher, own, before = _launcher(snapshot), own_times(snapshot), self._own_at_resume
+        excess = {
+            path: -share * max(0.0, own[path] - before.get(path, 0.0))
+            for path, share in self._hidden.items()
+            if path in own and path != launcher
+        }
+        excess = dict.fromkeys(own, 0.0) | excess | {launcher: -sum(excess.values())}
+        return replace(snapshot, foreground=with_device_times(snapshot.foreground, excess, self._restored))
+
     def restore(self, saved: Figures) -> None:
+        self._restored = saved.foreground
         self._sampler.clear()
         self._earlier = self._lines = saved.lines
-        self._own_at_resume, self._has_stepped = saved.loop.own, False
+        self._own_at_resume, self._has_stepped = saved.loop.on_host or saved.loop.own, False
 
     def leave_out(self, since: float) -> None:
         self._sampler.clear(since)
@@ -96,17 +119,54 @@ class LineSensor(Sensor):
             return []
         quarters = _quarters(figures)
         tallies: list[_Tally] = []
+        on_host, under_jax = loop.on_host or loop.own, self._sampler.has_seen_jax_busy
+        under_cuda = loop.on_host is not None and not under_jax
         for path, of_path in _by(in_loop, lambda sample: sample.path).items():
             seconds = min(
-                own_times(figures).get(path, 0.0),
-                loop.own.get(path, 0.0) - self._own_at_resume.get(path, 0.0),
+                own_times(figures).get(path, 0.0), on_host.get(path, 0.0) - self._own_at_resume.get(path, 0.0)
             )
-            if len(of_path) >= _LEAST_SAMPLES_IN_PATH and seconds > 0:
-                scale = seconds / sum(sample.seconds for sample in of_path)
-                stacks = _by(of_path, lambda sample: id(sample.stack)).values()
-                tallies += [_Tally.of(same, scale, quarters) for same in stacks if same[0].stack]
+            known = [sample for sample in of_path if sample.is_hidden is not None] if under_cuda else of_path
+            if len(known) < _LEAST_SAMPLES_IN_PATH or seconds <= 0:
+                continue
+            scale = seconds / sum(sample.seconds for sample in known)
+            if under_cuda:  # a line costs only what the device waited for it
+                known = [sample for sample in known if not sample.is_hidden]
+                scale = min(scale, loop.own[path] / (sum(sample.seconds for sample in known) or 1))
+            for same in _by(known, lambda sample: (id(sample.stack), bool(sample.is_hidden))).values():
+                if same[0].stack:
+                    tallies.append(tally := _Tally.of(same, scale, quarters))
+                    if same[0].is_hidden:
+                        tally.path, tally.reading = _launcher(figures), tally.reading._replace(kind="wait")
+                    elif under_cuda and not tally.reading.kind:
+                        tally.reading = tally.reading._replace(kind=_device_call(tally.reading))
         _group(tallies, 0, loop.seconds - sum(self._own_at_resume.values()))
         return _lines_of(tallies)
+
+
+def _hidden_shares(samples: list[Sample]) -> dict[Path, float]:
+    return {
+        path: sum(each.seconds for each in of_path if each.is_hidden) / sum(each.seconds for each in of_path)
+        for path, of_path in _by(samples, lambda sample: sample.path).items()
+    }
+
+
+def _launcher(figures: Figures) -> Path:
+    """The section that is taken to launch JAX's work: the model's, or else the step's."""
+    candidates = [
+        (is_model_path(path), section.count, len(path), path)
+        for path, section in figures.foreground.items()
+        if (is_model_path(path) or path in figures.loop_marks.holding_steps)
+        and not in_pause(path, figures.pause_keys)
+    ]
+    return max(candidates)[-1] if candidates else ()
+
+
+def _device_call(reading: _Reading) -> str:
+    """Whether the stack is waiting for a GPU or copying to one. Neither call has a Python frame of its own."""
+    line, inside = reading.parts[reading.own_depth - 1], reading.parts[reading.own_depth :]
+    if not inside:
+        return frames.device_call_on(line.code, line.first)
+    return "wait" if _in(inside[-1].code, "/torch/cuda/", "/torch/_tensor") else ""
 
 
 def _by(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Path, list[T]]:
@@ -185,6 +245,7 @@ def _read(stack: Stack) -> _Reading:
         or any(code.co_name in ("forward", "_call_impl", "call_jitted") for code in outside + inside)
         or any(_in(code, "/torch/autograd/__init__") for code in outside + inside)
         or any(_in(code, "/torch/nn/functional", "/jax/_src/") for code in inside)
+        or any(_in(code, "/keras/src/backend/") and code.co_name in _KERAS_STEPS for code in inside)
     ):
         kind = "model"
     else:
@@ -246,7 +307,7 @@ def _group(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
     if not tallies:
         return
     seconds, reading = _seconds(tallies), tallies[0].reading
-    jobs = _by(tallies, lambda tally: (tally.path, tally.reading.kind == "model"))
+    jobs = _by(tallies, lambda tally: (tally.path, tally.reading.kind in ("model", "wait")))
     is_one_job = depth > 0 and max(map(_seconds, jobs.values())) >= _ONE_JOB * seconds
     pieces = _by(tallies, lambda tally: tally.reading.parts[depth : depth + 1])
     is_dominated = max(map(_seconds, pieces.values())) >= _DOMINANT * seconds

@@ -1,68 +1,178 @@
-"""What the machine gives the run: its cores, and the time that Python's garbage collector takes."""
+"""Following the CPU and the memory of a run from a hidden thread, and warning of memory that will run out."""
 
 from __future__ import annotations
 
-import functools
-import gc
-import itertools
-import operator
-import os
 import time
-from collections import deque
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-from .._data.figures import Figures, Resources
+import psutil
+
+from .._analysis.memory import Growth, find_growth
+from .._analysis.usage import cores_used
+from .._data.figures import Figures, Usage
+from .._errors import ignoring
+from .._record.registry import Registry
+from .._render.resources import growth_line
+from .._snapshot import Snapshot
+from .._threads import HiddenThread, native
 from . import Reading, Sensor
+from .device import DeviceSensor
+from .machine import Machine
 
-
-class GarbageTimer:
-    """Times every collection.
-
-    Its callback is made of C functions only. Ctrl-C during a collection would be raised in a Python
-    callback, where exceptions are ignored, and the program would never see it.
-    """
-
-    def __init__(self) -> None:
-        # The collector calls back twice, and `max` takes an item for each of the two arguments. So a
-        # collection takes four items: the running total goes down by its start, and up by its end.
-        self._totals: deque[float] = deque([0.0] * 4, maxlen=4)
-        signed = map(operator.mul, itertools.cycle([0, -1, 1, 0]), iter(time.perf_counter, None))
-        stored = map(bool, map(self._totals.append, itertools.accumulate(signed)))
-        self._callback: Any = functools.partial(max, key=functools.partial(next, stored))
-        self._seconds = 0.0
-        gc.callbacks.append(self._callback)
-
-    def read(self) -> tuple[float, float]:
-        """The seconds so far, and when the latest collection ended."""
-        _, lowered, raised, total = self._totals.copy()
-        if raised == total:  # or else a collection is under way
-            self._seconds = max(self._seconds, total)
-        return self._seconds, raised - lowered
-
-    def remove(self) -> None:
-        if self._callback in gc.callbacks:
-            gc.callbacks.remove(self._callback)
+# The gap between readings is this part of the loop's age, within these bounds.
+_GAP_BY_AGE, _SHORTEST_GAP, _LONGEST_GAP = 0.01, 0.1, 10.0
+# The share of a core that reading may take: at first, and once the loop is a minute old.
+_EARLY_COST, _LATE_COST, _FULL_AGE = 0.02, 0.0004, 60.0
+_MAX_HISTORY = 200
+# Looking for growth takes a millisecond, so it waits until the run is this much older.
+_LOOK_AGAIN_AFTER = 1.03
 
 
 class ResourceSensor(Sensor):
-    """Gives `Snapshot.resources`."""
+    """Gives most of `Snapshot.resources`. Raises OSError, psutil.Error or RuntimeError if it cannot start.
 
-    def __init__(self) -> None:
-        self.garbage = GarbageTimer()
-        # What to add to the timer's seconds after a resume.
-        self._offset = 0.0
+    `peek` gives the run's figures, `notice` tells the user, and `save` writes the run's files.
+    """
 
-    def running_totals(self) -> dict[str, Any]:
-        return {"gc_seconds": round(self.garbage.read()[0] + self._offset, 6)}
+    def __init__(
+        self,
+        registry: Registry,
+        device: DeviceSensor,
+        peek: Callable[[], Figures],
+        notice: Callable[[str], None],
+        save: Callable[[], None],
+    ) -> None:
+        self._registry, self._device = registry, device
+        self._peek, self._notice, self._save = peek, notice, save
+        self._machine = Machine()
+        self._cores = self._machine.cores()
+        self._history: tuple[Usage, ...] = ()
+        self._peak, self._limit = 0, None  # type: tuple[int, int | None]
+        self._young_since = self._read_at = time.perf_counter()
+        self._cost = self._next_look = 0.0
+        self._room_when_saved: int | None = None
+        self._foreground: int | None = None
+        self._has_stepped = self._has_warned = self._stopped = False
+        self._reading = native.allocate_lock()
+        self._wakeup = native.allocate_lock()
+        self._wakeup.acquire()
+        # CPU seconds count from here. The other figures wait for the thread.
+        self._start = (self._elapsed, time.process_time())
+        HiddenThread(self._run)
+
+    @property
+    def _elapsed(self) -> float:
+        return max(0.0, self._registry.clock() - self._registry.progress.origin)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            age = time.perf_counter() - self._young_since
+            share = max(_LATE_COST, _EARLY_COST * max(0.0, 1 - age / _FULL_AGE) ** 2)
+            gap = max(_SHORTEST_GAP, min(_LONGEST_GAP, age * _GAP_BY_AGE), self._cost / share)
+            self._wakeup.acquire(timeout=gap)
+            if not self._stopped:
+                self._measure()
+
+    def _measure(self, patience: float = 0.0) -> None:
+        if not self._reading.acquire(timeout=patience):
+            return
+        try:
+            with ignoring(OSError, ValueError, psutil.Error):  # as when the program has no descriptor left
+                began, elapsed, step = time.thread_time(), self._elapsed, self._registry.progress.step
+                use = self._machine.read(self._foreground)
+                usage = Usage(round(elapsed, 3), step, *use[:-1], self._device.busy, self._device.memory)
+                self._history = _thinned((*self._history, usage))
+                self._peak, self._limit = max(self._peak, use.memory + use.workers_memory), use.limit
+                self._cost, self._read_at = time.thread_time() - began, time.perf_counter()
+        finally:
+            self._reading.release()
+
+    def poll(self, elapsed: float, stepped: bool) -> None:
+        if not stepped:
+            return
+        if not self._has_stepped:
+            self._has_stepped, self._young_since = True, time.perf_counter()
+            self._foreground = native.get_native_id()
+            self._wake()
+        if not self._history:
+            return
+        # A killed run says nothing more, so its dump should show how near the limit it came.
+        room = self._history[-1].room
+        if room is not None and room < (self._room_when_saved or 0) / 2:
+            self._room_when_saved = room
+            self._save()
+        self._room_when_saved = self._room_when_saved or room
+        if not self._has_warned and self._history[-1].elapsed >= self._next_look:
+            self._next_look = self._history[-1].elapsed * _LOOK_AGAIN_AFTER
+            if find_growth(self._history):
+                self._warn(self._peek(), lambda growth, figures: growth.is_urgent(figures))
+
+    def _warn(self, figures: Figures, is_due: Callable[[Growth, Figures], bool]) -> None:
+        growths = find_growth(figures.resources.history, figures.resources)
+        if growth := next((each for each in growths if is_due(each, figures)), None):
+            self._has_warned = True
+            self._notice(growth_line(growth, figures))
 
     def read(self, reading: Reading) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        reading.fields["resources"] = Resources(cores=cores, **self.running_totals())
+        waited = time.perf_counter() - self._read_at
+        if reading.ending or (reading.may_wait and waited >= max(_SHORTEST_GAP, self._cost / _EARLY_COST)):
+            self._measure(patience=0.2)
+            self._cores = self._machine.cores()
+        reading.resources.update(cores=self._cores, history=self._history, memory_limit=self._limit)
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        resources = snapshot.resources
+        if not resources.history:
+            return snapshot
+        start = snapshot.loop_marks.start
+        cpu = cores_used(resources.history, start.elapsed if start else 0.0, snapshot.elapsed)
+        growths = {each.is_device: each.per_step for each in find_growth(resources.history, resources)}
+        latest = resources.history[-1]
+        resources = replace(
+            resources,
+            cpu=sum(cpu) if cpu else self._own_cores(latest),
+            memory=max(self._peak, snapshot.peak_memory or 0),
+            memory_growth=growths.get(False),
+            device_memory_growth=growths.get(True),
+        )
+        snapshot = replace(snapshot, resources=resources)
+        if snapshot.final and not self._has_warned and growths:
+            self._warn(snapshot, lambda growth, figures: True)
+        return snapshot
+
+    def _own_cores(self, latest: Usage) -> float | None:
+        """For a run too short to have two readings."""
+        elapsed, cpu = self._start
+        return (
+            max(0.0, time.process_time() - cpu) / (self._elapsed - elapsed)
+            if latest.elapsed > elapsed
+            else None
+        )
 
     def restore(self, saved: Figures) -> None:
-        self._offset = (saved.resources.gc_seconds or 0.0) - self.garbage.read()[0]
+        self._history, self._has_stepped, self._next_look = (), False, 0.0
+        self._start = (self._elapsed, time.process_time())
+
+    def leave_out(self, since: float) -> None:
+        self._history = tuple(usage for usage in self._history if usage.elapsed < since)
 
     def release(self) -> None:
-        self.garbage.remove()
+        self._stopped = True
+        self._wake()
 
     release_in_child = release
+
+    def _wake(self) -> None:
+        with ignoring(RuntimeError):  # it has been woken already
+            self._wakeup.release()
+
+
+def _thinned(history: tuple[Usage, ...]) -> tuple[Usage, ...]:
+    """Without the reading whose neighbours are closest, once there are too many."""
+    if len(history) <= _MAX_HISTORY:
+        return history
+    dropped = min(
+        range(1, len(history) - 1), key=lambda at: history[at + 1].elapsed - history[at - 1].elapsed
+    )
+    return history[:dropped] + history[dropped + 1 :]

@@ -25,10 +25,11 @@ from typing import NamedTuple
 
 from .._data.keys import EVAL, Path
 from .._errors import ignoring
+from .._record.devices import jax_arrays_to_come
 from .._record.registry import Registry
 from .._threads import HiddenThread, native
 from . import frames
-from .resources import GarbageTimer
+from .garbage import GarbageTimer
 
 # The gap between samples grows with the square of the loop's age, until that is a minute.
 _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.4
@@ -37,6 +38,8 @@ _FULL_AGE = 60.0
 # busy. If sampling takes over this share of a core, the longer is used.
 _FINE_INTERVAL, _COARSE_INTERVAL = 2e-6, 2e-4
 _MOST_CPU = 0.05
+# After the first minute, looking through JAX's arrays may take this share of a core.
+_LATE_CPU = 0.0005
 _MAX_SAMPLES = 4096
 # Library frames inside the program's innermost one are kept to this depth.
 _LIBRARY_DEPTH = 40
@@ -56,6 +59,8 @@ class Sample(NamedTuple):
     """The part of that which the garbage collector took."""
     path: Path
     stack: Stack
+    is_hidden: bool | None = None
+    """Whether a device was busy with work from before, so that this time cost nothing. None if unknown."""
 
 
 class SwitchInterval:
@@ -107,6 +112,11 @@ class Sampler:
         self._stacks: dict[Stack, Stack] = {}
         self._lock = native.RLock()
         self.taken = 0
+        self.has_seen_jax_busy = False
+        # The pause that the last sample was in, and the ids of JAX's arrays that were to come as it began.
+        self._pause: tuple[float, set[int]] | None = None
+        self._was_busy = False
+        self._least_gap = _SHORTEST_GAP
         self._young_since = time.perf_counter()
         self._stopped, self._is_young_again = False, False
         self._wakeup = native.allocate_lock()
@@ -121,6 +131,7 @@ class Sampler:
     def samples(self) -> list[Sample]:
         with self._lock:
             self._move_to_validation()
+            self._mark_hidden()
             return self._samples[:]
 
     def clear(self, since: float = -math.inf) -> None:
@@ -147,7 +158,7 @@ class Sampler:
     def _gap(self) -> float:
         """A fixed period could lock on to the loop's own."""
         age = min(1.0, (time.perf_counter() - self._young_since) / _FULL_AGE)
-        return max(_SHORTEST_GAP, _LONGEST_GAP * age**2) * self._random.uniform(0.5, 1.5)
+        return max(self._least_gap, _LONGEST_GAP * age**2) * self._random.uniform(0.5, 1.5)
 
     def _run(self) -> None:
         _ask_to_wake_on_time()
@@ -181,7 +192,7 @@ class Sampler:
         registry, thread = self._registry, self._registry.stacks.foreground
         # Until the first section or step, the main thread is the one that imports and builds.
         ident = thread.ident if thread else vars(sys.modules["threading"])["_main_thread"].ident
-        collected, _ = self._garbage.read()
+        collected, _ = self._garbage.so_far()
         (_, now, reading, path), stack = frames.capture(
             ident,
             frames.call(self._wakeup.acquire, True, max(0.0, moment - time.perf_counter())),
@@ -189,18 +200,57 @@ class Sampler:
             frames.call(registry.clock),
             frames.call(operator.attrgetter("stack.top.path"), thread) if thread else iter([()]),
         )
-        total, ended = self._garbage.read()
+        total, ended = self._garbage.so_far()
         in_gc = min(1.0, (total - collected) / (now - moment)) if now > moment and ended >= moment else 0.0
         elapsed = reading - (now - moment) / 2 - registry.progress.origin
+        is_hidden = self._is_jax_busy() if "jax" in sys.modules else None
         return lambda seconds: self._store(
-            Sample(elapsed, seconds, seconds * in_gc, path, _stored(stack))
+            Sample(elapsed, seconds, seconds * in_gc, path, _stored(stack), is_hidden)
         ), now
+
+    def _is_jax_busy(self) -> bool | None:
+        """In a validation or a save, only work that was under way as that began is not its own."""
+        self._interval.restore()  # or the program would run on between the arrays
+        began, registry = time.thread_time(), self._registry
+        known = registry.progress.pauses.known_keys
+        pause = min(
+            (each.start for each in registry.foreground_top.ancestry() if each.key in known), default=None
+        )
+        to_come: set[int] = set()
+        with ignoring(Exception):  # JAX is being imported, or shut down
+            to_come = set(map(id, jax_arrays_to_come()))
+        if pause is not None:
+            inherited = to_come if self._was_busy else set()
+            if self._pause is not None and self._pause[0] == pause:
+                inherited = self._pause[1]
+            to_come &= inherited
+            self._pause = (pause, to_come)
+        self._was_busy = bool(to_come)
+        self.has_seen_jax_busy |= self._was_busy
+        self._least_gap = max(_SHORTEST_GAP, (time.thread_time() - began) / self._share_for_jax())
+        return self._was_busy or None
+
+    def _share_for_jax(self) -> float:
+        is_young = time.perf_counter() - self._young_since < _FULL_AGE
+        return _MOST_CPU if is_young else _LATE_CPU
+
+    def _mark_hidden(self) -> None:
+        """Follow CUDA's events, which say afterwards whether the GPU was busy at each sample."""
+        queue = self._registry.device_spans
+        spans, samples = [queue.popleft() for _ in range(len(queue))], self._samples
+        first = bisect.bisect(samples, spans[0][0], key=operator.itemgetter(0)) if spans else len(samples)
+        for index in range(first, len(samples)):
+            when = samples[index].elapsed
+            _, hidden_until, end = spans[bisect.bisect(spans, when, key=operator.itemgetter(0)) - 1]
+            if when <= end:
+                samples[index] = samples[index]._replace(is_hidden=when < hidden_until)
 
     def _store(self, sample: Sample) -> None:
         with self._lock:
             self._samples.append(sample._replace(stack=self._stacks.setdefault(sample.stack, sample.stack)))
             self.taken += 1
             self._move_to_validation()
+            self._mark_hidden()
             if len(self._samples) >= _MAX_SAMPLES:
                 self._samples = self._resampled(_MAX_SAMPLES // 2)
                 self._stacks = {each.stack: each.stack for each in self._samples}

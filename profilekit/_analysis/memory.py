@@ -1,0 +1,141 @@
+"""Whether memory grows steadily with the steps, and at which step it will run out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.figures import Figures, Resources, Usage
+from .._data.loop import Floats
+
+_LEAST_READINGS = 10
+_LEAST_RISE = 32 * 2**20
+# Growth is looked for over each of these last parts of the steps, so that a late start is found too.
+_WINDOWS = (0.9, 0.45)
+_SLICES = 4
+# Each slice's slope lies within these multiples of the whole window's, and so does that of its very end.
+_SLOWEST, _FASTEST = 0.6, 1.8
+_END = 0.12
+# Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
+_ABOVE_EARLIER_PEAK = 0.7
+# A filling cache looks like a leak. So nothing is said mid-run until it has used this much of its room.
+_PART_OF_THE_WAY = 0.15
+
+
+class Growth(NamedTuple):
+    """Amounts are bytes."""
+
+    where: str
+    """`main`, `workers` or `device`."""
+    per_step: float
+    per_second: float
+    risen: float
+    step: int
+    """The step of the last reading."""
+    steps_left: float | None
+    """From there until the limit."""
+    limit: int | None
+
+    @property
+    def is_device(self) -> bool:
+        return self.where == "device"
+
+    @property
+    def last_step(self) -> int | None:
+        return None if self.steps_left is None else self.step + round(self.steps_left)
+
+    def is_urgent(self, figures: Figures) -> bool:
+        """Whether it will end the run, and has gone on for too long to be a cache."""
+        if self.last_step is None or self.last_step >= (figures.total_steps or np.inf):
+            return False
+        # A cache of the data set is full after one epoch, so wait for that if the memory lasts so long.
+        first_epoch = (figures.resumed_from or figures).step * bool(
+            figures.resumed_from
+        ) or figures.start_step
+        first_epoch += 1.2 * (figures.steps_per_epoch or 0)
+        if self.step < first_epoch < self.last_step - 0.25 * (self.last_step - self.step):
+            return False
+        return self.risen >= _PART_OF_THE_WAY * (self.risen + self.per_step * (self.last_step - self.step))
+
+
+def find_growth(history: Sequence[Usage], resources: Resources | None = None) -> list[Growth]:
+    """On the host and on the device; the one that runs out first comes first."""
+    # One reading for each step of the loop: what follows its last step is no part of it.
+    readings = [now for before, now in zip(history, history[1:], strict=False) if now.step > before.step]
+    readings = readings[:-1] if readings and history[-1].step == readings[-1].step else readings
+    if len(readings) < _LEAST_READINGS or readings[-1].step <= readings[0].step:
+        return []
+    resources = resources or Resources()
+    found = filter(None, [_on_host(readings, resources), _on_device(readings, resources)])
+    return sorted(found, key=lambda growth: np.inf if growth.steps_left is None else growth.steps_left)
+
+
+def _on_host(readings: list[Usage], resources: Resources) -> Growth | None:
+    steps = np.array([usage.step for usage in readings], float)
+    main, workers = np.array([(usage.memory, usage.workers_memory) for usage in readings], float).T
+    if (slope := _steady_slope(steps, main + workers)) is None:
+        return None
+    half = len(steps) // 2
+    where = "workers" if _slope(steps[half:], workers[half:]) > slope / 2 else "main"
+    # Other ranks of the job may be using up the same room.
+    rooms = np.array([usage.room or 0 for usage in readings], float)
+    falling = max(slope, _steady_slope(steps, -rooms) or 0.0)
+    steps_left = None if readings[-1].room is None else readings[-1].room / falling
+    return _growth(where, readings, main + workers, slope, steps_left, resources.memory_limit)
+
+
+def _on_device(readings: list[Usage], resources: Resources) -> Growth | None:
+    readings = [usage for usage in readings if usage.device_memory is not None]
+    steps, sizes = np.array([(usage.step, usage.device_memory) for usage in readings], float).reshape(-1, 2).T
+    if len(readings) < _LEAST_READINGS or (slope := _steady_slope(steps, sizes)) is None:
+        return None
+    peak, limit = resources.device_memory, resources.device_memory_limit
+    steps_left = max(0, limit - peak) / slope if peak and limit else None
+    return _growth("device", readings, sizes, slope, steps_left, limit)
+
+
+def _growth(
+    where: str,
+    readings: list[Usage],
+    sizes: Floats,
+    slope: float,
+    steps_left: float | None,
+    limit: int | None,
+) -> Growth:
+    middle, last = readings[len(readings) // 2], readings[-1]
+    pace = (last.step - middle.step) / max(1e-9, last.elapsed - middle.elapsed)
+    risen = min(sizes[-1] - sizes.min(), slope * (last.step - readings[0].step))
+    return Growth(where, slope, slope * pace, float(risen), last.step, steps_left, limit)
+
+
+def _slope(steps: Floats, sizes: Floats) -> float:
+    offsets = steps - steps.mean()
+    return float(offsets @ (sizes - sizes.mean()) / (offsets @ offsets or np.inf))
+
+
+def _steady_slope(steps: Floats, sizes: Floats) -> float | None:
+    """Bytes per step, if they rise at one pace up to the end."""
+    for part in _WINDOWS:
+        start = steps[-1] - part * (steps[-1] - steps[0])
+        inside = steps >= start
+        if inside.sum() < _LEAST_READINGS * min(_WINDOWS) * 2:
+            continue
+        slope = _slope(steps[inside], sizes[inside])
+        rise = slope * (steps[-1] - start)
+        if rise < _LEAST_RISE or sizes[inside].max() - sizes[~inside].max() < _ABOVE_EARLIER_PEAK * rise:
+            continue
+        # Memory comes and goes within a step, so each slice is judged by how far its floor is off the line.
+        residue = sizes[inside] - slope * steps[inside]
+        slices = np.array_split(residue, _SLICES)
+        floors = np.array([np.quantile(each, 0.25) for each in slices])
+        paces = 1 + np.diff(floors) / (rise / _SLICES)
+        ending = residue[-max(2, round(_END * len(residue))) :]
+        # A level end falls away from the line, by more than the readings before it did.
+        sag = np.median(residue[-2 * len(ending) : -len(ending)]) - ending[-2:].max()
+        scatter = np.ptp(residue[: len(residue) // 2] - np.median(residue))
+        is_steady = bool(((paces >= _SLOWEST) & (paces <= _FASTEST)).all()) and scatter < rise / 2
+        if is_steady and sag <= (1 - _SLOWEST) * _END * rise + np.median(np.abs(np.diff(residue))):
+            return slope
+    return None
