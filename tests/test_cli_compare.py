@@ -1,5 +1,6 @@
 import enum
 import itertools
+import json
 import random
 
 import pytest
@@ -157,3 +158,85 @@ def test_a_report_is_written_in_the_format_that_its_name_says(saved, tmp_path, n
     assert cli("compare", a, b, "-o", tmp_path / name).status == 0
     report = (tmp_path / name).read_text(encoding="utf-8")
     assert report.lower().startswith(start) and "2.0x faster" in report and "<script>alert" not in report
+
+
+@pytest.fixture
+def described(saved):
+    """A dump with these fields replaced."""
+
+    def run(**fields):
+        (file,) = saved({Stat.TRAIN_STEP: 0.1}, steps=5).iterdir()
+        file.write_text(json.dumps({**json.loads(file.read_text()), **fields}))
+        return file
+
+    return run
+
+
+ABOUT = {
+    "script": "train.py",
+    "arguments": ["data", "--seed", "0", "--workers", "5", "model.depth=3"],
+    "host": "node17",
+    "versions": {"python": "3.12.1", "torch": "2.4.0"},
+    "device": "NVIDIA A100",
+    "commit": "a" * 40,
+}
+
+
+def test_what_differs_in_what_ran(described, tmp_path):
+    changes = {
+        "arguments": ["data", "--seed=0", "--workers", "4", "--amp", "model.depth=4"],
+        "versions": {"python": "3.12.1", "torch": "2.5.0"},
+        "commit": "b" * 40,
+    }
+    a, b = described(about=ABOUT), described(about=ABOUT | changes)
+    out = cli("compare", a, b).out
+    assert "Both: train.py on node17, NVIDIA A100\n" in out
+    assert (cells(out, "Commit"), cells(out, "torch")) == (["a" * 12, "b" * 12], ["2.4.0", "2.5.0"])
+    assert (cells(out, "--workers"), cells(out, "--amp")) == (["5", "4"], ["-", "given"])
+    assert cells(out, "model.depth=") == ["3", "4"]
+    assert "--seed" not in out and "3.12.1" not in out and "Arguments" not in out
+    for name in ("report.md", "report.html"):
+        cli("compare", a, b, "-o", tmp_path / name)
+        page = (tmp_path / name).read_text(encoding="utf-8")
+        assert "node17" in page and "2.5.0" in page and "--workers" in page and "--seed" not in page
+
+
+def test_a_run_that_did_not_record_what_ran_differs_in_nothing(described):
+    out = cli("compare", described(about={}), described(about=ABOUT)).out
+    assert "What ran was not recorded for A." in out and "torch" not in out
+
+
+def test_long_values_show_where_they_differ(described):
+    runs = [described(config={"data": f"/{'x' * 60}/{name}/{'y' * 60}"}) for name in ("old", "new")]
+    a, b = cells(cli("compare", *runs).out, "data")
+    assert "old" in a and "new" in b
+
+
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_what_ran_stays_text_within_80_columns(described, tmp_path, count):
+    abouts = (
+        {"script": HOSTILE, "host": HOSTILE * number, "arguments": [f"--{'x' * 90}", HOSTILE * number]}
+        for number in range(count)
+    )
+    runs = [described(about=about) for about in abouts]
+    out = cli("compare", *runs, encoding="ascii").out
+    assert "\x1b" not in out and max(map(len, out.splitlines()[count:])) <= 80
+    for name in ("report.md", "report.html"):
+        cli("compare", *runs, "-o", tmp_path / name)
+        assert "<script>" not in (tmp_path / name).read_text(encoding="utf-8")
+
+
+def test_only_the_trainers_settings_that_differ_are_listed(described, tmp_path):
+    def trained(**changes):
+        trainers = {f"option{number}": 0 for number in range(120)} | changes
+        return described(config={**trainers, "lr": 1}, config_from_trainer=list(trainers))
+
+    out = cli("compare", trained(), trained(option7=1)).out
+    assert cells(out, "option7") == ["0", "1"] and out.count("option") == 1
+    assert "option" not in cli("compare", described(config={"lr": 1}), trained()).out
+
+    runs = trained(), trained(**{f"option{number}": 1 for number in range(50)})
+    out = cli("compare", *runs).out
+    assert out.count("option") == 12 and "38 more" in out
+    cli("compare", *runs, "-o", tmp_path / "report.md")
+    assert (tmp_path / "report.md").read_text().count("option") == 50

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from test_saved_support import HOSTILE, cells, cli, spend, train
+from wcwidth import wcswidth
 
 import profilekit
 from profilekit import Stat
@@ -31,12 +32,14 @@ def refusal(path, *options):
     return result.err
 
 
-def test_text_is_the_totals(dump):
+def test_text_is_the_totals_and_what_ran(dump):
     result = subprocess.run(
         [sys.executable, "-m", "profilekit", "show", dump], capture_output=True, text=True
     )
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout == profilekit.load(dump).table() + "\n" == cli("show", dump.parent).out
+    assert result.stdout == cli("show", dump.parent).out
+    assert result.stdout.startswith(profilekit.load(dump).table() + "\n\nCommand ")
+    assert cells(result.stdout, "Config") == ["net.depth=3"]
     assert cells(result.stdout, "Data load")[:4] == ["100", "3.00", "s", "25.0%"]
 
 
@@ -204,3 +207,38 @@ def test_no_damage_gives_a_traceback(dump, tmp_path, value):
             if (status := cli(*command).status) == 2:
                 break
             assert status == 0, place
+
+
+def rewrite(dump, **fields):
+    dump.write_text(json.dumps({**json.loads(dump.read_text()), **fields}))
+
+
+def test_what_ran_stays_text_and_a_terminal_gets_little_of_it(dump):
+    text = dict.fromkeys(("script", "host", "device", "commit"), HOSTILE)
+    rewrite(dump, about={**text, "arguments": [HOSTILE] * 50 + ["last"], "versions": {HOSTILE: HOSTILE}})
+    for encoding in ("utf-8", "ascii"):
+        out = cli("show", dump, encoding=encoding).out
+        lines = out[out.index("Command") :].splitlines()
+        assert len(lines) <= 13 and max(map(wcswidth, lines)) <= 80 and "\x1b" not in out
+    for form in ("markdown", "html"):
+        page = cli("show", dump, "--format", form).out
+        assert " last" in page and "<script>" not in page and "\x1b" not in page
+
+
+def test_a_trainers_config_is_counted_on_a_terminal_and_folded_on_a_page(dump):
+    trainers = {f"option_{number}": number for number in range(120)}
+    rewrite(dump, config={**trainers, "lr": 0.1}, config_from_trainer=list(trainers))
+    out = cli("show", dump).out
+    assert cells(out, "Config") == ["lr=0.1"] and "option" not in out
+    assert out.endswith("+ 120 from the trainer: see --format markdown or html\n")
+    for form in ("markdown", "html"):
+        in_view, _, folded = cli("show", dump, "--format", form).out.partition("<details>")
+        assert "lr " in in_view and "option" not in in_view and folded.count("option") == 120
+
+
+def test_a_long_config_is_cut_on_a_terminal(dump):
+    rewrite(dump, config={"notes": "x" * 900, **{f"option_{number}": number for number in range(100)}})
+    out = cli("show", dump).out
+    lines = out[out.index("Config") :].splitlines()
+    assert len(lines) == 4 and max(map(len, lines)) <= 80
+    assert f"+ {100 - out.count('option_')} more" in lines[-1]

@@ -23,6 +23,17 @@ def test_a_version_1_dump():
     assert (saved.history[0].step, saved.history[0].elapsed) == (1, 1)
 
 
+def test_files_from_before_about_say_nothing_of_what_ran():
+    dump = FIXTURES / "dump-v1.json"
+    pickled = pickle.loads((FIXTURES / "objects-e3f3a2d.pickle").read_bytes())["snapshot"]
+    for about in (profilekit.load(dump).about, pickled.about):
+        assert (about.script, about.arguments, about.versions, about.commit) == ("", (), {}, "")
+    for form in ("text", "markdown"):
+        shown = cli("show", dump, "--format", form).out
+        assert "Untracked" in shown and "Command" not in shown and "What ran" not in shown
+    assert "What ran" not in cli("compare", dump, dump).out
+
+
 def test_a_version_1_state_resumes(make):
     profiler = make()
     profiler.load_state_dict(json.loads((FIXTURES / "state-v1.json").read_bytes()))

@@ -4,7 +4,9 @@ import base64
 import json
 import pathlib
 import random
+import shlex
 import string
+import sys
 
 import pytest
 
@@ -171,3 +173,65 @@ def test_a_value_that_cannot_be_read_does_not_stop_the_run(shown):
             return 1 / super().__getitem__(name)
 
     assert shown(Lazy(a=1, b=0)) == {"a": 1, "b": "<unreadable>"}
+
+
+@pytest.fixture
+def kept(make, monkeypatch):
+    """A command line as `about` has it."""
+
+    def arguments(line):
+        monkeypatch.setattr(sys, "argv", ["train.py", *shlex.split(line)])
+        monkeypatch.setattr(sys, "orig_argv", [])
+        return list(make().snapshot().about.arguments)
+
+    return arguments
+
+
+@pytest.mark.parametrize("secret", [S, "hunter2"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--api-key @@ --lr 1",
+        "--token=@@ model.lr=1",
+        "wandb.key=@@ +logger.wandb.key=@@ ++db.password=@@",
+        "-p @@ -p=@@ -p@@",
+        "--key @@ --hub_token @@",
+        "--db postgres://me:@@@host/db --db=redis://:@@@host https://host/a?token=@@&b=1",
+        """--extra '{"api_key": "@@", "lr": 1}' '--extra={"a": {"password": "@@"}}'""",
+        "-u me:@@ --user=me:@@ -H 'Authorization: @@'",
+        "--env HF_TOKEN=@@ --env=HF_TOKEN=@@ --set n=1,password=@@",
+        "--opts db.password @@ SOLVER.LR 0.1",
+        "--then 'upload --token @@'",
+    ],
+)
+def test_a_secret_on_the_command_line(kept, line, secret):
+    assert kept(line.replace("@@", secret)) == shlex.split(line.replace("@@", "***"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"hf_{S} --x sk-proj-{S} --y=sk-ant-api03-{S}",
+        f"--password 'a b={S}' '--password=a b={S}' --password -{S} --password {S}==",
+        f"--api-keys first {S}",
+        f"login {S}",
+        f"--notes '{'x' * 480} https://u:{S}abcdefghijkl@host'",
+    ],
+    ids=lambda line: line[:30],
+)
+def test_an_awkward_secret_on_the_command_line(kept, line):
+    assert S[:6] not in " ".join(kept(line))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--max-tokens 512 --tokenizer gpt2 --max-tokens=4096 --tokens-per-batch 8192 --eos_token '</s>'",
+        "-p 8080 -p 0.5 -p ./data -p config.yaml -pretrained -patience=3 -k 5 -t 0.7",
+        "--key loss --sort-key length --use-auth-token --lr 0.1 --use_auth_token -v",
+        "--revision 607a30d783dfa663caf39e06633721c8d4cfcd7e --commit=607a30d783dfa663caf39e06633721c8",
+        "secrets.yaml train.json model=meta-llama/Llama-3.1-8B-Instruct hydra/launcher=submitit",
+    ],
+)
+def test_ordinary_arguments_stay(kept, line):
+    assert kept(line) == shlex.split(line)

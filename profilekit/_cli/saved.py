@@ -89,6 +89,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 def formatted(path: str, form: str, encoding: str) -> str:
     """A saved run in one of the formats of `show`."""
+    from .._render.about import about_lines
     from .._render.html import page_html
     from .._render.report import csv_table, markdown_report, status_lines
     from .._render.totals import totals_table
@@ -107,7 +108,8 @@ def formatted(path: str, form: str, encoding: str) -> str:
         from .._render.plots import plots
 
         return page_html(snapshot, plots(snapshot))
-    return "\n".join([totals_table(snapshot, encoding), *status_lines(snapshot)])
+    blocks = ([totals_table(snapshot, encoding)], about_lines(snapshot, encoding), status_lines(snapshot))
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
 _SLOWER = 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 MASK = "***"
@@ -30,6 +31,53 @@ def mask(item: Any, name: str = "") -> Any:
     if (whole := re.fullmatch(r"([\w.+-]{1,80})=([^=]+)", item)) and _holds_secret(whole[1], whole[2]):
         return f"{whole[1]}={MASK}"
     return _mask_json(item) or _mask_text(item, name)
+
+
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]{0,80}")
+_ASSIGNMENT = re.compile(r"(?P<name>[\w.+/@~-]{1,80})=(?!=*$)(?P<value>.+)", re.DOTALL)
+# The name in a list of overrides, as in `--opts db.password X`. A file's name is none.
+_OVERRIDE = re.compile(r"(?!.*\.(?:ya?ml|json|toml|txt|env|py)$)[A-Za-z]\w{0,40}[._][\w.]{1,40}")
+# `-p` is a password to many programs, and to others a port, a probability or a path.
+_NO_PASSWORD = re.compile(r"\d{1,5}|\d*\.\d+|\de-\d+|[.~]{0,2}/.*|.+\.[a-z]{2,4}")
+
+
+def mask_arguments(words: Sequence[str]) -> list[str]:
+    """A command line's words, with each secret replaced by `MASK`."""
+    masked, flag = [], ""
+    for before, word in zip(["", *words], words, strict=False):
+        if _FLAG.fullmatch(before) or _OVERRIDE.fullmatch(before):
+            name = before
+        elif not word.startswith("-") and _might_be_random(word):  # as in `--api-keys A B` and `login A`
+            name = flag or (before if before.isalpha() else "")
+        else:
+            name = ""
+        masked.append(_mask_argument(word, name))
+        if word.startswith("-"):
+            flag = word if _FLAG.fullmatch(word) else ""
+    return masked
+
+
+def _mask_argument(word: str, name: str) -> str:
+    """`name` is what the word would be the value of."""
+    if word.startswith("--") or re.fullmatch(r"-[A-Za-z]", word):
+        name = ""
+    if name and _mask_option(name, word) == MASK:
+        return MASK
+    if own := _ASSIGNMENT.fullmatch(word):
+        value = _mask_option(own["name"], own["value"])
+        return _mask_text(word, "") if value == own["value"] else f"{_mask_text(own['name'], '')}={value}"
+    if re.fullmatch(r"-p(?![a-z_-]+$).+", word):  # as in `-pS3cret`, but not `-pretrained`
+        return "-p" + _mask_option("-p", word[2:])
+    return _mask_option(name, word)
+
+
+def _mask_option(name: str, value: str) -> str:
+    if (name == "-p" and not _NO_PASSWORD.fullmatch(value)) or (name == "--key" and re.search(r"\d", value)):
+        return MASK
+    if name in ("-u", "--user") and ":" in value:
+        value = f"{value.partition(':')[0]}:{MASK}"
+    masked: str = mask(value, name)
+    return masked
 
 
 def _mask_json(text: str) -> str | None:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import string
 from collections.abc import Iterator, Sequence
 
 from .._analysis.compare import Change, StepCost, StepCosts, common_unit, line_costs, overall_change
+from .._data.about import About
 from .._data.figures import Figures
 from .._data.keys import Path
 from .._data.maps import PathMap
 from .._data.tallies import Section, ratio
 from . import html, units
-from .report import Part, markdown_document, settings_of
+from .about import comparable_facts, differing, settings_of, summary, trainer_settings
+from .report import Part, markdown_document
 from .tables import BACKGROUND_MARK, BACKGROUND_NOTE, Table, fitted, longest_first, tree_label
 from .text import printable, shorten
 from .totals import wrapped
 from .verdict import first_statement, line_label
 
 NAMES = string.ascii_uppercase
-_SETTINGS_WIDTH = 44
+# On a terminal: the columns that the runs' settings share, the least for each, and the rows of a table.
+_SETTINGS_WIDTH, _LEAST_SETTING_WIDTH, _MAX_SETTINGS = 56, 7, 12
 _MAX_LINES = 5
 # A line's samples are too few to show a change of less than this share of a step.
 _LEAST_LINE_CHANGE = 0.05
@@ -48,7 +52,10 @@ class Comparison:
     def text(self, encoding: str) -> str:
         columns = 80 + 11 * max(0, len(self._runs) - _RUNS_IN_80_COLUMNS)
         lines = [printable(line, encoding) for line in self._run_lines()]
-        for index, part in enumerate(self._parts(_SETTINGS_WIDTH // len(self._runs))):
+        lines += wrapped(self._shared_lines(), encoding)
+        room = max(_LEAST_SETTING_WIDTH, _SETTINGS_WIDTH // len(self._runs) - 2)
+        for index, part in enumerate(self._parts()):
+            part = _abridged(part, room, encoding) if part.holds_text else part
             lines += [
                 *[""] * bool(index),
                 *fitted(part.table, encoding, columns),
@@ -60,11 +67,15 @@ class Comparison:
 
     def markdown(self) -> str:
         verdict = [*self._conclusions(), *self._findings()]
-        return markdown_document("profilekit: comparison", self._run_lines(), verdict, self._parts(200))
+        notes = [*self._run_lines(), *self._shared_lines()]
+        return markdown_document("profilekit: comparison", notes, verdict, self._parts())
 
     def html(self) -> str:
         verdict = [*self._conclusions(), *self._findings()]
-        return html.document("profilekit: comparison", self._run_lines(), verdict, self._parts(200))
+        notes = [*self._run_lines(), *self._shared_lines()]
+        return html.document(
+            "profilekit: comparison", notes, verdict, self._parts(), leads=len(self._changes)
+        )
 
     def _run_lines(self) -> list[str]:
         lines = []
@@ -75,8 +86,21 @@ class Comparison:
             )
         return lines
 
-    def _parts(self, setting_width: int) -> list[Part]:
-        every = [self._steps(), self._rates(), self._lines(), self._config(setting_width)]
+    def _shared_lines(self) -> list[str]:
+        """What all the runs have in common, and which of them do not say."""
+        abouts = [run.about for run in self._runs]
+        if silent := [name for name, about in zip(self._names, abouts, strict=True) if about == About()]:
+            return [f"What ran was not recorded for {', '.join(silent)}."] if silent != self._names else []
+        same = {
+            name: getattr(abouts[0], name)
+            for name in ("script", "host", "device", "commit")
+            if len({getattr(about, name) for about in abouts}) == 1
+        }
+        text = ", ".join(filter(None, [summary(About(**same)), same.get("device")]))
+        return [f"{'Both' if len(abouts) == 2 else 'All'}: {text}"] if text else []
+
+    def _parts(self) -> list[Part]:
+        every = [self._steps(), self._rates(), self._lines(), self._what_ran(), *self._config()]
         return [part for part in every if part.table.rows]
 
     def _headers(self, title: str) -> list[str]:
@@ -125,15 +149,29 @@ class Comparison:
         rows = [_row(line_label(line), costs) for line, costs in changed[:_MAX_LINES]]
         return Part("Lines", Table(self._headers("Line, per step"), rows))
 
-    def _config(self, width: int) -> Part:
-        """The settings that differ."""
-        sides = list(map(settings_of, self._runs))
-        rows = [
-            [name, *(shorten(printable(side.get(name, units.UNKNOWN)), width) for side in sides)]
-            for name in dict.fromkeys(name for side in sides for name in side)
-            if len({side.get(name) for side in sides}) > 1
+    def _what_ran(self) -> Part:
+        """What differs, among the runs that recorded it."""
+        sides = [comparable_facts(run.about) for run in self._runs]
+        return self._differences("What ran", sides, differing([side for side in sides if side]))
+
+    def _config(self) -> list[Part]:
+        """The settings that differ: the programs' own, then their trainers'."""
+        sides = [settings_of(run.config) for run in self._runs]
+        own = {name for run in self._runs for name in settings_of(run.own_config)}
+        names = differing(sides)
+        # All of a trainer's settings differ from those of a run that has none, which says nothing.
+        with_trainer = [side for side, run in zip(sides, self._runs, strict=True) if trainer_settings(run)]
+        from_trainer = [name for name in differing(with_trainer) if name not in own]
+        from_trainer.sort(key=lambda name: not all(name in side for side in with_trainer))
+        trainers = self._differences("Trainer's config", sides, from_trainer)
+        return [
+            self._differences("Config", sides, [name for name in names if name in own]),
+            trainers._replace(is_folded=len(from_trainer) > _MAX_SETTINGS),
         ]
-        return Part("Config", Table(["Config", *self._names], rows))
+
+    def _differences(self, title: str, sides: list[dict[str, str]], names: list[str]) -> Part:
+        rows = [[name, *(side.get(name, units.UNKNOWN) for side in sides)] for name in names]
+        return Part(title, Table([title, *self._names], rows), holds_text=True)
 
     def _findings(self) -> list[str]:
         """Each run's first finding."""
@@ -172,6 +210,27 @@ class Comparison:
                 f": {'over' if self._is_over_limit(change) else 'within'} the limit of {self._limit * 100:g}%"
             )
         return f"{text}."
+
+
+def _abridged(part: Part, room: int, encoding: str) -> Part:
+    """Its first rows, with each value cut to `room` columns."""
+    rows = [
+        [name, *_shortened([printable(value, encoding) for value in values], room)]
+        for name, *values in part.table.rows[:_MAX_SETTINGS]
+    ]
+    rest = len(part.table.rows) - len(rows)
+    notes = (f"{rest:,} more: write to a .md or .html file with -o to see all.",) if rest else ()
+    return Part(part.title, part.table._replace(rows=rows), notes)
+
+
+def _shortened(values: list[str], room: int) -> list[str]:
+    """Where cutting their middles would make different values look alike, it shows where they part."""
+    cut = [shorten(value, room) for value in values]
+    if len(set(cut)) == len(set(values)):
+        return cut
+    known = [value for value in values if value != units.UNKNOWN]
+    start = max(0, len(os.path.commonprefix(known)) - room // 4)  # noqa: RUF071
+    return [shorten(f"..{value[start:]}" if start and value in known else value, room) for value in values]
 
 
 def _spread(costs: Costs) -> float:

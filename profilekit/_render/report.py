@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ from tabulate import tabulate
 
 from .._data.figures import Figures
 from .._data.tallies import ratio
+from .about import facts, settings_of, trainer_settings
 from .progress import progress_line
 from .tables import (
     BACKGROUND_NOTE,
@@ -27,7 +27,7 @@ from .tables import (
     value_table,
 )
 from .text import path_label, printable
-from .totals import config_entries, ending_lines, headline
+from .totals import ending_lines, headline
 from .verdict import verdict_lines
 
 _LINES_NOTE = "Each section's time is exact. Samples of the stack divide it among its lines."
@@ -40,6 +40,10 @@ class Part(NamedTuple):
     title: str
     table: Table
     notes: tuple[str, ...] = ()
+    holds_text: bool = False
+    """Its cells are words, not figures."""
+    is_folded: bool = False
+    """A page shows only its title until the reader opens it."""
 
 
 def title(figures: Figures) -> str:
@@ -60,7 +64,7 @@ def moment(unix_time: float | None) -> str:
 
 
 def parts(figures: Figures) -> list[Part]:
-    config = [[name, value] for name, value in settings_of(figures).items()]
+    from_trainer = trainer_settings(figures)
     whose = f" of rank {figures.rank}" if figures.world_size > 1 or figures.ranks else ""
     every = [
         Part(f"Sections{whose}", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
@@ -68,13 +72,26 @@ def parts(figures: Figures) -> list[Part]:
         Part("Ranks", rank_table(figures), tuple(rank_lines(figures))),
         Part("Values", value_table(figures)),
         Part("Rates", rate_table(figures)),
-        Part("Config", Table(["Setting", "Value"], config)),
+        _text_part("What ran", ["Item", "Value"], facts(figures.about)),
+        _text_part("Config", ["Setting", "Value"], settings_of(figures.own_config)),
+        _text_part(
+            f"Config from the trainer ({len(from_trainer):,})",
+            ["Setting", "Value"],
+            from_trainer,
+            is_folded=True,
+        ),
     ]
     return [part for part in every if part.table.rows]
 
 
-def marked_up(table: Table, form: str, indent: str, escape: Callable[[str], str] = str) -> str:
+def _text_part(title: str, headers: list[str], entries: dict[str, str], is_folded: bool = False) -> Part:
+    table = Table(headers, list(map(list, entries.items())))
+    return Part(title, table, holds_text=True, is_folded=is_folded)
+
+
+def marked_up(part: Part, form: str, indent: str, escape: Callable[[str], str] = str) -> str:
     """In one of tabulate's formats whose readers collapse plain spaces: `indent` is one level."""
+    table = part.table
 
     def cells(row: list[str]) -> list[str]:
         name = row[0].lstrip(" ")
@@ -85,18 +102,10 @@ def marked_up(table: Table, form: str, indent: str, escape: Callable[[str], str]
         list(map(cells, table.rows)),
         cells(table.headers),
         tablefmt=form,
-        colalign=("left", *["right"] * (len(table.headers) - 1)),
+        colalign=("left", *["left" if part.holds_text else "right"] * (len(table.headers) - 1)),
         disable_numparse=True,
         preserve_whitespace=True,
     )
-
-
-def settings_of(figures: Figures) -> dict[str, str]:
-    """The config as text, under dotted names."""
-    return {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in config_entries(figures.config)
-    }
 
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=[^\s\d])|(?<=www)\.")
@@ -111,8 +120,11 @@ def markdown_document(heading: str, notes: list[str], verdict: list[str], tables
     if verdict:
         blocks.append("\n".join(f"> {_escaped(line)}" for line in verdict))
     for part in tables:
-        table = marked_up(part.table, "pipe", "&emsp;", _escaped)
-        blocks += [f"### {part.title}", table, *map(_escaped, part.notes)]
+        body = [marked_up(part, "pipe", "&emsp;", _escaped), *map(_escaped, part.notes)]
+        if part.is_folded:
+            blocks += [f"<details><summary>{part.title}</summary>", *body, "</details>"]
+        else:
+            blocks += [f"### {part.title}", *body]
     return "\n\n".join(blocks)
 
 
