@@ -69,20 +69,22 @@ def test_the_example(read, tmp_path, monkeypatch):
 
 
 def test_a_missing_library_is_named_with_its_extra(programs):
-    result = programs.run("""
+    extras = ("lightning", "transformers", "tensorboard", "wandb", "mlflow")
+    source = """
         import importlib, sys
 
         class Absent:
             def find_spec(self, name, *details):
-                if name in ("lightning", "pytorch_lightning", "transformers", "tensorboard"):
+                if name in ("pytorch_lightning", *sys.argv[1:]):
                     raise ModuleNotFoundError(name=name)
 
         sys.meta_path.insert(0, Absent())
-        for name in ("lightning", "transformers", "tensorboard"):
+        for name in sys.argv[1:]:
             try:
                 importlib.import_module(f"profilekit.integrations.{name}").TensorBoard("runs")
             except ImportError as error:
                 print(error)
-    """)
-    for extra in ("lightning", "transformers", "tensorboard"):
+    """
+    result = programs.run(source, *extras)
+    for extra in extras:
         assert f'pip install ".[{extra}]"' in result.stdout, result.stderr

@@ -8,6 +8,7 @@ import time
 import uuid
 from typing import Any, Protocol
 
+from .._render.scalars import tracker_scalars
 from .._snapshot import Snapshot
 from ._extras import require
 
@@ -34,11 +35,8 @@ class TensorBoard:
         self._writer: _Writer = writer_or_dir
 
     def __call__(self, snapshot: Snapshot) -> None:
-        # The totals hold means over the whole run, which would put a kink in the end of each curve.
-        group = "profilekit" if snapshot.ending is None else "profilekit_totals"
-        for name, value in snapshot.scalars().items():
-            if name != "step":
-                self._writer.add_scalar(f"{group}/{name}", value, snapshot.step)
+        for name, value in tracker_scalars(snapshot).items():
+            self._writer.add_scalar(name, value, snapshot.step)
         self._writer.flush()
 
 
