@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ._analysis.intervals import between
 from ._data.figures import Deadline, Ending, Figures, Place, Resources, ResumePoint
 from ._data.keys import EVAL, Key, Path
 from ._data.maps import FrozenMap, KeyMap, PathMap
 from ._data.tallies import Section, add_into, arrange
+from ._errors import reraise_if_from_handler
 from ._eta import Forecast
+from ._notices import warn_of_failure
 from ._options import Settings
 from ._output.reporter import Reporter
 from ._record import compilers
@@ -30,6 +33,8 @@ from ._sensors.device import DeviceSensor
 from ._sensors.operators import OperatorSensor, RangeSensor
 from ._snapshot import Snapshot
 from ._threads import LOCK, native
+
+T = TypeVar("T")
 
 # Seconds between polls of the sensors and the reporter. The gap grows with the run, because between
 # kernels, with cold caches, a poll costs some 100 microseconds.
@@ -112,7 +117,8 @@ class Run:
             link.switch(registry)
 
     def _operators_path(self) -> str | None:
-        name = f"{files.name_prefix(self._started_at, 'torch')}{self._reporter.job.identity.rank}{files.OPERATORS}"
+        prefix = files.name_prefix(self._started_at, "torch")
+        name = f"{prefix}{self._reporter.job.identity.rank}{files.OPERATORS}"
         return self.settings.dir and os.path.join(self.settings.dir, name)
 
     def start_at(self, step: int) -> None:
@@ -247,7 +253,7 @@ class Run:
         job.update_identity()
         reading = Reading(ending, may_wait)
         for sensor in self._sensors:
-            sensor.read(reading)
+            self._ask(sensor, sensor.read, reading)
         values = dict(registry.values.read(may_wait).items())
         registry.units.read_from_device(may_wait)
         with LOCK:
@@ -300,8 +306,18 @@ class Run:
             **reading.fields,
         )
         for sensor in self._sensors:
-            snapshot = sensor.complete(snapshot)
+            snapshot = self._ask(sensor, sensor.complete, snapshot) or snapshot
         return replace(snapshot, interval=between(self._reporter.last_reported, snapshot))
+
+    def _ask(self, sensor: Sensor, method: Callable[[Any], T], argument: object) -> T | None:
+        """A sensor that fails is reported and removed, and the other figures go on."""
+        try:
+            return method(argument)
+        except Exception as error:
+            reraise_if_from_handler(error)
+            self.remove_sensor(sensor)
+            warn_of_failure(f"{type(sensor).__name__} failed and is now off", error)
+            return None
 
     def _plan_at(self, step: int) -> tuple[int | None, int | None]:
         if step > self._plan_holds_until:

@@ -1,25 +1,26 @@
 """GPU times, against a fake device. `test_real_gpu.py` checks the same on a real one."""
 
+import io
 import os
+import re
 import sys
 import threading
 import types
 
 import pytest
-from fake_cuda import FakeCuda
+from fake_cuda import FakeCuda, Tensor
 from pytest import approx
+from test_saved_support import cli
 
-from profilekit import Profiler, Stat
+from profilekit import Console, Profiler, Stat
 
 
 @pytest.fixture
 def cuda(clock, monkeypatch):
     Profiler(outputs=[])  # let it look for the real torch first
     cuda = FakeCuda(clock)
-    private = types.SimpleNamespace(_cuda_hasPrimaryContext=cuda.contexts.__contains__)
-    monkeypatch.setitem(
-        sys.modules, "torch", types.SimpleNamespace(cuda=cuda, _C=private, Tensor=type("T", (), {}))
-    )
+    monkeypatch.setitem(sys.modules, "torch", cuda.as_torch())
+    monkeypatch.setitem(sys.modules, "pynvml", None)
     yield cuda
     assert cuda.violations == []
 
@@ -44,7 +45,7 @@ def test_kernels_are_charged_to_the_section_that_launched_them_with_no_sync(make
     assert (forward.total, snapshot.untracked, cuda.waits) == (0, approx(31), 0)
     assert cuda.events < 100
     assert "Device" in snapshot.table()
-    assert "3.0 GiB device" in snapshot.table()
+    assert "3.0 of 80 GiB device" in snapshot.table()
 
 
 def test_a_report_gives_the_mean_of_the_calls_that_the_device_has_finished(make, cuda):
@@ -173,3 +174,127 @@ def test_the_totals_show_the_peak_memory_of_this_process_alone(make, programs):
     assert "Peak memory: " in snapshot.table()
     child = programs.run("import profilekit; print(profilekit.Profiler().finish().peak_memory)")
     assert int(child.stdout) < len(held)
+
+
+def job(profiler, cuda, fetch=0.0, kernels=80, kernel=0.001, launch=1e-5, wait=False, copy=0.0, steps=300):
+    """Returns the totals, and the true time per step."""
+    clock, began, cuda.queue = cuda.clock, cuda.clock(), 1000
+    for _ in range(steps):
+        with profiler.track(Stat.DATA_LOAD):
+            clock.advance(fetch)
+        if copy:
+            with profiler.track("to the device"):
+                cuda.copy(copy)
+        with profiler.track(Stat.TRAIN_STEP):
+            for _ in range(kernels):
+                clock.advance(launch)
+                cuda.launch(kernel)
+        if wait:
+            cuda.synchronize()
+    cuda.synchronize()
+    return profiler.finish(), (clock() - began) / steps
+
+
+@pytest.fixture
+def nvml(cuda, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", cuda.as_nvml())
+
+
+@pytest.mark.parametrize("options", [{"fetch": 0.04}, {"wait": True}], ids=["hidden fetch", "only waiting"])
+def test_host_time_that_costs_the_device_nothing_is_no_cause(make, cuda, options):
+    run, _ = job(make(), cuda, **options)
+    assert [(finding.cause, finding.speedup) for finding in run.findings] == [("compute", None)]
+    assert run.findings[0].share > 0.97 and "Device and Share are on the device's clock" in run.table()
+    assert max(map(len, run.table().splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("cause", "slow", "fixed"),
+    [
+        ("data", {"fetch": 0.2}, {}),
+        ("data", {"fetch": 0.04, "wait": True}, {"wait": True}),
+        (
+            "data",
+            {"fetch": 0.004, "kernels": 4, "kernel": 0.0005, "steps": 20_000},
+            {"kernels": 4, "kernel": 0.0005},
+        ),
+        ("code", {"copy": 0.05}, {}),
+        ("launch", {"kernel": 3e-5, "launch": 2e-4}, {"kernel": 3e-5, "launch": 0}),
+    ],
+    ids=["starved", "fetch after a wait", "short steps", "copy", "launch-bound"],
+)
+def test_the_promised_gain_comes_true(make, cuda, nvml, cause, slow, fixed):
+    (run, before), (_, after) = job(make(), cuda, **slow), job(make(), cuda, **fixed)
+    assert (run.findings[0].cause, run.findings[0].speedup) == (cause, approx(before / after, rel=0.05))
+
+
+def test_how_busy_the_gpu_is_shows_in_rows_and_totals(make, cuda, nvml):
+    out = io.StringIO()
+    run, _ = job(make(outputs=[Console(out)]), cuda, fetch=0.01, kernels=10, wait=True, steps=1000)
+    assert run.resources.device_busy == approx(0.5, abs=0.03)
+    assert (run.resources.device_memory, run.resources.device_memory_limit) == (3 * 2**30, 80 * 2**30)
+    assert "GPU busy" in out.getvalue().splitlines()[0] and re.search(
+        r"GPU busy (4[7-9]|5[0-3])% \|", run.table()
+    )
+
+
+def fails(*args):
+    raise RuntimeError("Not Supported")
+
+
+@pytest.mark.parametrize("kind", ["absent", "mig", "shared"])
+def test_a_busy_figure_that_may_be_wrong_is_not_given(make, cuda, monkeypatch, capsys, kind):
+    nvml = cuda.as_nvml(processes=1 + (kind == "shared"))
+    if kind == "mig":
+        nvml.nvmlDeviceGetUtilizationRates = fails
+    monkeypatch.setitem(sys.modules, "pynvml", None if kind == "absent" else nvml)
+    run, _ = job(make(), cuda, kernel=3e-5, launch=2e-4)
+    assert (run.resources.device_busy, run.findings[0].cause, capsys.readouterr().err) == (
+        None,
+        "compute",
+        "",
+    )
+
+
+def test_recording_a_tensor_never_waits_for_the_device(make, cuda):
+    reports, cuda.queue = [], 20
+    profiler = make(outputs=[reports.append], every_steps=100)
+    for step in range(1000):
+        with profiler.track(Stat.TRAIN_STEP):
+            cuda.launch(0.01)
+            profiler.record(Stat.LOSS, Tensor(cuda, step))
+            profiler.count(tokens=Tensor(cuda, 2))
+    assert cuda.waits == 0 and 950 < reports[-1].values[Stat.LOSS].count < 1000
+    run = profiler.snapshot()
+    assert (run.values[Stat.LOSS].mean, run.units["tokens"]) == (499.5, 2000)
+
+
+def test_only_some_fast_steps_get_events(make, cuda):
+    run, _ = job(make(), cuda, kernels=2, kernel=0.0005, steps=60_000)
+    assert cuda.records < 4096 + 520 * run.elapsed < 0.2 * 4 * 60_000
+    assert run[Stat.TRAIN_STEP].device_total == approx(60, rel=0.03)
+
+
+def test_device_times_carry_over_a_resume(make, cuda):
+    first, second = make(), make()
+    train(first, cuda)
+    second.load_state_dict(first.state_dict())
+    train(second, cuda)
+    assert second.snapshot()[Stat.TRAIN_STEP].device_total == approx(0.6)
+
+
+def test_compare_goes_by_the_devices_clock(make, cuda, tmp_path):
+    for name, fetch in (("a", 0.0), ("b", 0.04)):
+        job(make(dir=tmp_path / name), cuda, fetch=fetch)
+    text = cli("compare", tmp_path / "a", tmp_path / "b").out
+    assert "On the device's clock: A, B." in text and not re.search(r"Data load .* 40.0 ms", text)
+
+
+def test_sections_are_nvtx_ranges_under_nsight(make, cuda, monkeypatch):
+    ranges = []
+    cuda.nvtx = types.SimpleNamespace(range_push=ranges.append, range_pop=lambda: ranges.append("end"))
+    train(make(), cuda, 1)
+    assert ranges == []
+    monkeypatch.setenv("NSYS_PROFILING_SESSION_ID", "1")
+    train(make(), cuda, 1)
+    assert ranges == ["Train step", "Forward", "end", "Backward", "end", "end"]

@@ -113,13 +113,45 @@ def test_large_totals_read_well(make, clock, out):
     assert row["ETA"].startswith("1d 21h 36m")
 
 
-def test_each_epoch_ends_with_a_row(make, train, out):
-    train(make(outputs=[Console(out)], epochs=3, steps_per_epoch=4, every_seconds=1000), 12)
-    assert [(row["Step"], row["Epoch"]) for row in rows(out)] == [
-        ("4/12", "1/3"),
-        ("8/12", "2/3"),
-        ("12/12", "3/3"),
-    ]
+def test_a_long_epoch_ends_with_a_row(make, train, out):
+    train(make(outputs=[Console(out)], epochs=2, steps_per_epoch=4, every_seconds=3), 8)
+    steps = [("3/8", "1/2"), ("4/8", "1/2"), ("7/8", "2/2"), ("8/8", "2/2")]
+    assert [(row["Step"], row["Epoch"]) for row in rows(out)] == steps
+
+
+@pytest.mark.parametrize("options", [{}, {"every_seconds": 60}, {"every_steps": 60}])
+def test_short_epochs_do_not_flood_the_log(make, train, out, options):
+    train(make(outputs=[Console(out)], epochs=900, steps_per_epoch=2, **options), 1800)
+    assert 25 <= len(rows(out)) <= 45 and len(headers(out)) <= 2
+
+
+def test_rows_in_a_file_stay_within_120_columns_unless_columns_are_picked(make, spend, out):
+    wide = io.StringIO()
+    profiler = make(outputs=[Console(out), Console(wide, show="part*")], every_steps=1, total_steps=50)
+    for _ in range(50):
+        for index in range(30):
+            spend(profiler, f"part {index}", 1 + index)
+        profiler.step()
+    assert max(map(len, out.getvalue().splitlines())) <= 120 and len(headers(out)) <= 2
+    assert "part 29" in out.getvalue() and "part 0" in wide.getvalue()
+
+
+def test_a_row_says_which_times_are_per_call_under_accumulation(make, spend, out):
+    profiler = make(outputs=[Console(out)], every_steps=1)
+    for _ in range(3):
+        for _ in range(4):
+            spend(profiler, Stat.FORWARD, 1)
+        spend(profiler, Stat.OPTIMIZER, 2)
+        profiler.step()
+    assert [(row["Forward/call"], row["Optimizer"]) for row in rows(out)] == [("1.00 s", "2.00 s")] * 3
+
+
+def test_a_run_that_passes_its_plan_says_so_once(make, train, out):
+    profiler = make(outputs=[Console(out)], total_steps=10)
+    train(profiler, 10)
+    assert "plan" not in out.getvalue()
+    train(profiler, 30)
+    assert out.getvalue().count("profilekit: the run has passed its plan of 10 steps") == 1
 
 
 @pytest.mark.parametrize("key", [Stat.EVAL, "sample images"])
@@ -142,7 +174,7 @@ def test_a_set_up_section_gives_its_column_up(make, train, spend, out):
 
 def test_equal_labels_are_told_apart_and_background_is_marked(make, train, spend, out):
     phase = enum.Enum("Phase", {"LOAD": "Data load"})
-    profiler = make(outputs=[Console(out)], every_steps=1)
+    profiler = make(outputs=[Console(out, show="?*")], every_steps=1)
     with profiler.track(Stat.EVAL):
         spend(profiler, Stat.DATA_LOAD, 2)
     spend(profiler, phase.LOAD, 3)
@@ -160,8 +192,8 @@ def test_equal_labels_are_told_apart_and_background_is_marked(make, train, spend
     assert expected.items() <= rows(out)[0].items()
 
 
-def test_a_file_keeps_every_column(make, spend, out):
-    profiler = make(outputs=[Console(out)], every_steps=1)
+def test_a_file_keeps_every_column_that_is_picked(make, spend, out):
+    profiler = make(outputs=[Console(out, show="layer *")], every_steps=1)
     for index in range(500):
         spend(profiler, f"layer {index}", 0.001)
     profiler.step()
@@ -271,7 +303,7 @@ def test_the_table_style_keeps_what_encloses_a_shown_section(make, train, spend,
         spend(profiler, Stat.FORWARD, 2)
     train(profiler, 2)
     assert out.getvalue().splitlines() == [
-        "Step 2 | Elapsed 4.00 s | 2.00 s/step | ETA N/A",
+        "Step 2 | Elapsed 4.00 s | 1.00 s/step | ETA N/A",
         "Section    Calls   Total  Share    Mean     p50     p99     Max",
         "Eval           1  2.00 s  50.0%  2.00 s  2.00 s  2.00 s  2.00 s",
         "  Forward      1  2.00 s  50.0%  2.00 s  2.00 s  2.00 s  2.00 s",

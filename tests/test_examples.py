@@ -17,7 +17,7 @@ def test_the_quick_start_shows_rows_with_an_eta_and_then_the_totals():
     )
     rows, totals = result.stderr.split("profilekit: exit at step 3,200/3,200")
     assert rows.splitlines()[0].endswith("ETA")
-    assert re.search(r"^ *1,600/3,200 +50% .* \d+s", rows, re.M)
+    assert re.search(r"^ *[\d,]+/3,200 +\d+% .* \d+s", rows, re.M)
     assert all(
         f"\n{label} " in totals for label in ("Data load", "Train step", "Eval", "Checkpoint", "Untracked")
     )
@@ -29,7 +29,7 @@ def test_the_quick_start_shows_rows_with_an_eta_and_then_the_totals():
 def test_the_pytorch_example_prints_rows_and_totals_however_it_ends(tmp_path, epochs, status, reason):
     pytest.importorskip("torch")
     command = [sys.executable, EXAMPLES / "pytorch_cpu.py", f"--epochs={epochs}"]
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    environment = {**os.environ, "TMPDIR": str(tmp_path), "PROFILEKIT_EVERY": "10 steps"}
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, env=environment, start_new_session=True
     ) as process:

@@ -51,7 +51,7 @@ def test_the_page(snapshot, tmp_path):
     result = cli("show", tmp_path, "--format", "html")
     page = Page(result.out)
     check_the_words(page)
-    assert (result.err, page.tags.count("svg")) == ("", 4)
+    assert (result.err, page.tags.count("svg")) == ("", 5)
     assert {"Where the wall clock went", "Time per step", "samples per second"} <= set(page.text["h2"])
     assert {"Eval > Data load", "66.0%  (33.0 s)", "Validation and checkpoints"} <= set(page.text["text"])
 

@@ -265,31 +265,6 @@ def other_callbacks_stay_asynchronous_and_steps_stay_on_the_thread():
 
 
 @case
-def a_step_that_is_still_running_is_not_data_load():
-    if not IS_JAX:
-        return
-
-    class Unfinished:
-        """A loss that takes the device 5 seconds more, whenever it is read."""
-
-        def is_ready(self):
-            return False
-
-        def item(self):
-            clock.advance(5)
-            return 1.5
-
-    model = make_model()
-    model.make_train_function()
-    step = model.train_function
-    model.train_function = lambda *args: ({"loss": Unfinished()}, step(*args)[1])
-    run = fit(model=model, epochs=1)
-    # Only the first fetch finds the device idle.
-    assert top_level(run) == {"Data load": (4, 1), "Train step": (4, 3 + 4 * 2 + 4 * 5)}
-    assert (run.values[Stat.LOSS].count, run.untracked) == (4, 0)
-
-
-@case
 def an_exit_from_a_step_ends_the_fit_and_leaves_the_model_whole():
     def leave(report):
         if not report.final:

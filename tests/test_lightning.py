@@ -121,7 +121,7 @@ def test_planted_delays(fit):
         "Eval/Data load": (4, 17),
         "Checkpoint": (2, 14),
     }
-    assert (run.step, run.total_steps, run.steps_per_epoch, run.untracked) == (16, 16, 8, 5)
+    assert (run.step, run.total_steps, run.steps_per_epoch, run.untracked) == (16, 16, 8, 4.5)
     assert (run.values[Stat.LOSS].count, run.values[Stat.LOSS].mean) == (16, 1.5)
     assert run.ending.reason == "finished"
 

@@ -70,7 +70,26 @@ def test_a_long_first_step_a_usual_validation_and_the_end_are_no_stall(clock):
     train(clock)
     clock.advance(5000)
     time.sleep(0.2)
-    assert stream.getvalue() == ""
+    (line,) = stream.getvalue().splitlines()
+    assert line.startswith("profilekit: no new step after 1h 23m, at step 0/21, 1h 23m into Train step, at ")
+
+
+def test_a_hang_in_the_first_fetch_is_a_stall(clock):
+    stream = begin(clock, stall_seconds=0.2)
+    with track(Stat.DATA_LOAD):
+        clock.advance(50)
+        time.sleep(0.3)
+    (line,) = stream.getvalue().splitlines()[:1]
+    assert line.startswith("profilekit: stalled for 50.0 s at step 0, 50.0 s into Data load, at ")
+
+
+def test_a_long_replay_gets_one_line(clock):
+    stream = begin(clock, stall_seconds=0.2, total_steps=900, start_step=500)
+    for _ in profilekit.iterate(range(40)):
+        clock.advance(0.1)
+        time.sleep(0.01)
+    (line,) = stream.getvalue().splitlines()
+    assert "no new step after" in line and "at step 500/900" in line and "test_stalls.py" in line
 
 
 def test_an_idle_notebook_is_no_stall_but_a_stuck_cell_is():

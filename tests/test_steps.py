@@ -152,11 +152,11 @@ def test_rows_go_on_during_a_long_validation(make, clock):
     assert {report.step for report in reports} == {10}
 
 
-def test_each_epoch_ends_with_a_report(make, clock):
+def test_an_epoch_as_long_as_the_gap_ends_with_a_report(make, clock):
     reports = []
-    profiler = make(epochs=3, steps_per_epoch=4, every_seconds=1000, outputs=[reports.append])
+    profiler = make(epochs=3, steps_per_epoch=4, every_steps=3, outputs=[reports.append])
     train(profiler, clock, 9)
-    assert [(report.step, report.epoch) for report in reports] == [(4, 1), (8, 2)]
+    assert [(report.step, report.epoch) for report in reports] == [(3, 1), (4, 1), (6, 2), (8, 2), (9, 3)]
     assert (profiler.snapshot().epoch, profiler.snapshot().total_steps) == (3, 12)
 
 

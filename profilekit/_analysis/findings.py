@@ -114,7 +114,7 @@ class Account:
         self.pause_keys = figures.pause_keys - ({EVAL} if self.eval_is_work else set())
 
     def may_launch(self, path: Path) -> bool:
-        """Whether the model's kernels may be launched here, so that the device can be busy during any line."""
+        """Whether the model's kernels may be launched here, and keep the device busy during any line."""
         holds_steps = path in self.figures.loop_marks.holding_steps
         has_model_section = any(is_model_path(other) for other in self.paths if other[: len(path)] == path)
         return is_model_path(path) or ((holds_steps or not path) and not has_model_section)

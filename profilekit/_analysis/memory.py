@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -51,10 +52,8 @@ class Growth(NamedTuple):
         if self.last_step is None or self.last_step >= (figures.total_steps or np.inf):
             return False
         # A cache of the data set is full after one epoch, so wait for that if the memory lasts so long.
-        first_epoch = (figures.resumed_from or figures).step * bool(
-            figures.resumed_from
-        ) or figures.start_step
-        first_epoch += 1.2 * (figures.steps_per_epoch or 0)
+        began_at = figures.resumed_from.step if figures.resumed_from else figures.start_step
+        first_epoch = began_at + 1.2 * (figures.steps_per_epoch or 0)
         if self.step < first_epoch < self.last_step - 0.25 * (self.last_step - self.step):
             return False
         return self.risen >= _PART_OF_THE_WAY * (self.risen + self.per_step * (self.last_step - self.step))
@@ -63,7 +62,7 @@ class Growth(NamedTuple):
 def find_growth(history: Sequence[Usage], resources: Resources | None = None) -> list[Growth]:
     """On the host and on the device; the one that runs out first comes first."""
     # One reading for each step of the loop: what follows its last step is no part of it.
-    readings = [now for before, now in zip(history, history[1:], strict=False) if now.step > before.step]
+    readings = [now for before, now in pairwise(history) if now.step > before.step]
     readings = readings[:-1] if readings and history[-1].step == readings[-1].step else readings
     if len(readings) < _LEAST_READINGS or readings[-1].step <= readings[0].step:
         return []

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -91,8 +92,9 @@ def formatted(path: str, form: str, encoding: str) -> str:
     """A saved run in one of the formats of `show`."""
     from .._render.about import about_lines
     from .._render.html import page_html
-    from .._render.report import csv_table, markdown_report, status_lines
+    from .._render.report import as_seen, csv_table, markdown_report, status_lines
     from .._render.totals import totals_table
+    from .._saved.lineage import is_running
     from .._saved.loading import load, read_run
 
     if form == "csv":
@@ -100,6 +102,7 @@ def formatted(path: str, form: str, encoding: str) -> str:
     snapshot = load(path)
     if form == "json":
         return json.dumps(snapshot.to_dict(), allow_nan=False)
+    snapshot = as_seen(snapshot, is_running(snapshot), time.time())
     if form == "markdown":
         return markdown_report(snapshot)
     if form == "html":

@@ -259,6 +259,8 @@ class Lineage:
     ancestors: tuple[str, ...] = ()
     is_guest: bool = False
     """It is a separate `Profiler` that found the folder in `PROFILEKIT_DIR`, as a library's may."""
+    scope: str = ""
+    """The boot and the pid namespace in which the names hold."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ class Loop:
     segment_steps: Floats = field(default_factory=lambda: np.zeros(0))
     segment_seconds: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """Between each two points of the history that lie in the loop: the steps, and a row like `own`."""
+    segment_ends: Floats = field(default_factory=lambda: np.zeros(0))
+    """The step at which each ends."""
     segment_trainings: Floats = field(default_factory=lambda: np.zeros(0))
     """Which training each lies in, counted from 0; -1 if it has a part in two."""
     gc_share: float = 0.0
@@ -169,6 +171,7 @@ def find_loop(figures: Figures) -> Loop:
         span=(span[0].elapsed, span[1].elapsed if span[1] else figures.elapsed),
         segment_steps=widths[body],
         segment_seconds=seconds[body],
+        segment_ends=reached[1:][body].astype(float),
         segment_trainings=trainings[body],
         gc_share=min(1.0, max(0.0, ratio(collecting, measured) or 0.0)),
     )

@@ -10,6 +10,7 @@ from .._data.figures import Figures
 from .._errors import reraise_if_from_handler
 from .._notices import warn_of_failure
 from .._options import Settings
+from .._render import units
 from .._render.totals import ending_lines, headline
 from .._snapshot import Snapshot
 from .console import Console
@@ -35,6 +36,7 @@ class Reporter:
         self.last_reported = Figures()
         self._take_snapshot = take_snapshot
         self._outputs = self._writers = Outputs(())
+        self._has_passed_plan = False
 
     def configure(self, settings: Settings, writers: Iterable[Output]) -> None:
         """Take new settings. Call `restart` after it."""
@@ -58,6 +60,7 @@ class Reporter:
         """Follow a new plan. The next report stays due when it was."""
         self._schedule.set_steps_per_epoch(steps_per_epoch, step)
         self._percent.replan(total_steps, step)
+        self._passes_plan_at = total_steps + 1 if total_steps and not self._has_passed_plan else math.inf
 
     def skip_steps(self, steps: int) -> None:
         """Leave steps that an earlier process did out of the next report's interval."""
@@ -69,7 +72,7 @@ class Reporter:
 
     @property
     def next_step(self) -> float:
-        return min(self._schedule.next_step, self._percent.next_step)
+        return min(self._schedule.next_step, self._percent.next_step, self._passes_plan_at)
 
     @property
     def redraw_seconds(self) -> float | None:
@@ -84,6 +87,16 @@ class Reporter:
                 schedule.recount(step - 1)
             self._last_step = step
             self._percent.reach(step)
+            if step >= self._passes_plan_at:
+                planned, self._passes_plan_at, self._has_passed_plan = (
+                    int(self._passes_plan_at) - 1,
+                    math.inf,
+                    True,
+                )
+                if not self.job.identity.rank:
+                    self.notice(
+                        f"the run has passed its plan of {units.count(planned)} steps, so it has no ETA"
+                    )
         if (
             schedule.due_at_step(elapsed, step)
             if stepped
@@ -144,20 +157,28 @@ class Schedule:
         self._backs_off = every_seconds is None and every_steps is None
         self._gap = _FIRST_GAP if self._backs_off else every_seconds or math.inf
         self._every_steps = every_steps
-        self._step_gaps: list[int] = []
-        self.next_time = self.next_step = math.inf
+        self._steps_per_epoch: int | None = None
+        self.next_time = self._next_counted = self._epoch_ends = math.inf
+        self._epoch_began = 0.0
         self._waiting_for_step = False
+
+    @property
+    def next_step(self) -> float:
+        return min(self._next_counted, self._epoch_ends)
 
     def restart(self, elapsed: float, step: int) -> None:
         self.next_time, self._waiting_for_step = elapsed + self._gap - _SLACK, False
         self.recount(step)
 
     def set_steps_per_epoch(self, steps_per_epoch: int | None, step: int) -> None:
-        self._step_gaps = [steps for steps in (self._every_steps, steps_per_epoch) if steps]
+        self._steps_per_epoch = steps_per_epoch
         self.recount(step)
 
     def recount(self, step: int) -> None:
-        self.next_step = min(((step // steps + 1) * steps for steps in self._step_gaps), default=math.inf)
+        self._next_counted, self._epoch_ends = (
+            (step // steps + 1) * steps if steps else math.inf
+            for steps in (self._every_steps, self._steps_per_epoch)
+        )
 
     def reported(self, elapsed: float, step: int) -> None:
         if self._backs_off and (self._waiting_for_step or elapsed >= self.next_time):
@@ -165,7 +186,15 @@ class Schedule:
         self.restart(elapsed, step)
 
     def due_at_step(self, elapsed: float, step: int) -> bool:
-        return self._waiting_for_step or elapsed >= self.next_time or step >= self.next_step
+        """An epoch's end is a report if the epoch is at least as long as the gap between reports."""
+        is_due = self._waiting_for_step or elapsed >= self.next_time or step >= self._next_counted
+        if step >= self._epoch_ends:
+            seconds, self._epoch_began = elapsed - self._epoch_began, elapsed
+            is_due |= seconds + _SLACK >= self._gap or (self._steps_per_epoch or 0) >= (
+                self._every_steps or math.inf
+            )
+            self.recount(step)
+        return is_due
 
     def due_between_steps(self, elapsed: float, expects_steps: bool) -> bool:
         """A row that covers whole steps reads better, so wait one more gap for the step to end."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 
 from .._data.figures import Place
+from .._data.keys import DATA_LOAD
 from .._errors import ignoring
 from .._record.stacks import ThreadState
+from .._record.timers import Timer
 from .._render import units
 from .._render.totals import place_text
 from .._run import Run
@@ -73,22 +76,41 @@ class Stalls:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._fixed = run.settings.stall_seconds
-        self._last_advance = self._expected_since = float("-inf")
+        self._last_advance, self._expected_since = float("-inf"), run.registry.clock()
         self._wait = self._longest_wait = 0.0
-        self._stalled = False
+        self._stalled = self._has_told_of_start = False
+        self._began = run.registry.clock()
 
     def check(self) -> float:
         """A check for the watcher thread."""
         if (thread := self._run.registry.stacks.foreground) is not None and self._run.is_active:
             self._check(thread)
+        if self._run.is_active and not (self._run.steps_taken or self._has_told_of_start or self._stalled):
+            self._check_start(thread)
         return min(1.0, self._fixed / 4) if self._fixed else 1.0
+
+    def _check_start(self, thread: ThreadState | None) -> None:
+        """A first step may compile for as long as it likes, but the user should hear where it is."""
+        run, registry = self._run, self._run.registry
+        now, top = registry.clock(), registry.foreground_top
+        # A first fetch that hangs is a stall.
+        is_first_fetch = DATA_LOAD in top.path and not top.accumulator.calls()
+        expects_steps = bool(run.total_steps) or registry.step_key in top.path
+        if expects_steps and not is_first_fetch and now - self._began > (self._fixed or _SHORTEST):
+            stack = _stack(thread) if thread else frames.stack_of(vars(threading)["_main_thread"].ident)
+            self._has_told_of_start = not _is_idle(stack)
+            if self._has_told_of_start:
+                self._say(f"no new step after {units.duration(now - self._began)},", _where(top, now, stack))
+            self._began = now
 
     def _check(self, thread: ThreadState) -> None:
         registry = self._run.registry
         now, latest = registry.clock(), max(thread.stack.last_closed, registry.progress.last_step_at)
         if latest != self._last_advance:
             if self._stalled:
-                self._say(f"resumed after {units.duration(latest - self._last_advance)}")
+                self._say(
+                    f"resumed after {units.duration(latest - max(self._last_advance, self._expected_since))}"
+                )
             self._last_advance, self._stalled = latest, False
             self._longest_wait, self._wait = max(self._longest_wait, self._wait), 0.0
         if self._stalled:
@@ -99,9 +121,7 @@ class Stalls:
         wait = now - max(latest, self._expected_since)
         if wait > self._threshold(thread):
             self._stalled = True
-            top = thread.stack.top
-            where = place_text(Place(top.path, now - top.start)) if top.path else "outside any section"
-            self._say(f"stalled for {units.duration(wait)}", f", {where}{_location(_stack(thread))}")
+            self._say(f"stalled for {units.duration(wait)}", _where(thread.stack.top, now, _stack(thread)))
         else:
             self._wait = wait
 
@@ -113,6 +133,7 @@ class Stalls:
             begun = run.registry.progress.count > 0  # the first step may compile for as long as it likes
         else:
             begun = bool(top.path) and top.accumulator.calls() > 0
+        begun |= DATA_LOAD in top.path
         return begun and not _is_idle(_stack(thread))
 
     def _threshold(self, thread: ThreadState) -> float:
@@ -123,7 +144,8 @@ class Stalls:
         usual = (section and section.percentile(50)) or 0.0
         if self._fixed:
             return max(self._fixed, _TIMES_USUAL_LENGTH * usual)
-        shortest = _SHORTEST_IN_NEW_SECTION if between_steps and section is None else _SHORTEST
+        is_new = between_steps and section is None and DATA_LOAD not in top.path
+        shortest = _SHORTEST_IN_NEW_SECTION if is_new else _SHORTEST
         return max(shortest, _TIMES_LONGEST_WAIT * max(usual, self._longest_wait))
 
     def _say(self, what: str, detail: str = "") -> None:
@@ -147,6 +169,11 @@ def _is_idle(stack: list[frames.Frame]) -> bool:
     }
     at_prompt = bool(modules & {"ipykernel", "IPython", "_pyrepl", "code"}) and not names & running
     return not stack or at_prompt or bool(modules & {"pdb", "bdb"})
+
+
+def _where(top: Timer, now: float, stack: list[frames.Frame]) -> str:
+    place = place_text(Place(top.path, now - top.start)) if top.path else "outside any section"
+    return f", {place}{_location(stack)}"
 
 
 def _location(stack: list[frames.Frame]) -> str:

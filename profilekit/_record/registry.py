@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType
@@ -18,7 +19,7 @@ from .._notices import warn_of_failure
 from .._threads import LOCK
 from . import compilers
 from .context import CONTEXT, TRACING
-from .devices import take_scalar
+from .devices import jax_arrays_to_come, take_scalar
 from .failures import Failure, ending_for
 from .observers import Observer, Span
 from .progress import Progress
@@ -69,6 +70,8 @@ class Registry:
         # Elapsed times between two edges, for the sampler: the start, until when the GPU was still busy
         # with earlier work, and the end.
         self.device_spans: deque[tuple[float, float, float]] = deque(maxlen=BATCH)
+        # A count of steps, and the ids of the arrays that JAX was computing when other work began after it.
+        self.jax_backlog: tuple[int, set[int]] | None = None
         self.on_began_earlier: Callable[[Path], None] = lambda path: None
         self._on_due = on_due
         self._observed_at_edges = False
@@ -133,6 +136,9 @@ class Registry:
             timer.need_details()
             stack.reentries.append(Reentry(key.token, timer, self.clock()))
             return
+        if key in self.progress.pauses.known_keys and "jax" in sys.modules and stack.is_foreground:
+            self.note_jax_backlog()
+            block = None
         # A step in a background thread may have to make that thread the foreground.
         background_step = timer.step_times is not None and not stack.thread.is_foreground
         if self._observed_at_edges or background_step or timer.key != key:
@@ -355,6 +361,11 @@ class Registry:
         if (timer := self.foreground_top) is not around:
             timer.start, timer.made_at = min(timer.start, since), min(timer.made_at, since)
             self.on_began_earlier(timer.path)
+
+    def note_jax_backlog(self) -> None:
+        """What JAX is given from now until the next step is not the model's work."""
+        if self.jax_backlog is None or self.jax_backlog[0] != self.progress.count:
+            self.jax_backlog = (self.progress.count, set(map(id, jax_arrays_to_come())))
 
     def note_loader(self, loader: object, for_validation: bool = False) -> None:
         """Keep a torch DataLoader's settings, for the advice. A training loader's come first."""

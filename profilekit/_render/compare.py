@@ -117,6 +117,10 @@ class Comparison:
             *background,
         ]
         notes = [BACKGROUND_NOTE] if background else []
+        if clocked := [
+            name for name, run in zip(self._names, self._runs, strict=True) if run.has_device_times
+        ]:
+            notes.append(f"On the device's clock: {', '.join(clocked)}.")
         once = [max(0.0, round(run.elapsed - run.loop.seconds, 6)) for run in self._runs]
         if any(once):
             amounts = (

@@ -109,7 +109,7 @@ def _key_figures(figures: Figures) -> str:
         *((f"{unit}/s", units.compact(rate)) for unit, rate in list(figures.rates.items())[:2]),
     ]
     for name, size in (
-        ("Peak memory", figures.peak_memory),
+        ("Peak memory", figures.resources.memory or figures.peak_memory),
         ("Peak device memory", figures.peak_device_memory),
     ):
         if size is not None:

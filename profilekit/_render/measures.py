@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from .._data.figures import Figures, Lap
-from .._data.keys import Key, Path
+from .._data.keys import Key, Path, in_pause
 from .._data.maps import FrozenMap, KeyMap
 from .._data.tallies import ratio
 from . import units
@@ -49,13 +49,23 @@ def _mean_times(lap: Lap) -> str:
     return f"{wall} (device {units.duration(ratio(lap.device_total, lap.count))})"
 
 
+def per_call(figures: Figures) -> set[Path]:
+    """The sections that a step calls several times, as under gradient accumulation."""
+    steps = figures.step - figures.start_step
+    return {
+        path
+        for path, section in figures.foreground.items()
+        if 0 < 1.5 * steps <= section.count and not in_pause(path, figures.pause_keys)
+    }
+
+
 def titles(wanted: Iterable[Measure], figures: Figures) -> dict[Measure, str]:
     """A different title for each: the label, and if that is not enough its path, enum or a number."""
     paths_ending_in = Counter(path[-1].label for path in figures.sections)
     paths = {*figures.sections, *((key,) for key in figures.values)}
     namesakes = Counter((path[:-1], path[-1].label) for path in paths)
     taken: Counter[str] = Counter()
-    found = {}
+    found, repeated = {}, per_call(figures)
     for measure in wanted:
         path, key = measure.path, measure.path[-1]
         title = path_label(path) if paths_ending_in[key.label] > 1 else key.label
@@ -63,6 +73,8 @@ def titles(wanted: Iterable[Measure], figures: Figures) -> dict[Measure, str]:
             title += f" ({_enum_name(key)})"
         if measure.kind == "section" and path not in figures.foreground:
             title += BACKGROUND_MARK
+        elif measure.kind == "section" and path in repeated:
+            title += "/call"
         taken[title] += 1
         found[measure] = title if taken[title] == 1 else f"{title} #{taken[title]}"
     return found

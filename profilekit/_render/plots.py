@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import io
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .._analysis.usage import cores_used
 from .._data.figures import Figures, Point
-from .._data.loop import steps_in_order
+from .._data.keys import in_pause
+from .._data.loop import own_device_times, steps_in_order
 from .._data.tallies import ratio
 from . import units
 from .text import path_label, printable, shorten
@@ -33,6 +37,10 @@ _STYLE = {
     "legend.frameon": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
+_COLOURS = (_BLUE, _ORANGE, "#2e9e6b", "#c0499a", "#7a5cd6", _GREY)
+_LEGEND_WIDTH = 22
+# A limit further above the curves than this would flatten them.
+_LIMIT_IN_SIGHT = 4
 _MAX_BARS = 10
 _MAX_RATES = 4
 _LABEL_WIDTH = 40
@@ -44,29 +52,33 @@ def plots(figures: Figures) -> list[tuple[str, str]]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        drawn = [("Where the wall clock went", _wall_clock(figures))] if figures.elapsed else []
+        clock = "device's time" if figures.has_device_times else "wall clock"
+        drawn = [(f"Where the {clock} went", _wall_clock(figures))] if figures.elapsed else []
         points = _thinned([Point(figures.setup, figures.start_step), *steps_in_order(figures, figures.setup)])
         if len(points) > 2:
             drawn.append(("Time per step", _step_times(points)))
             counted = list(points[-1].units)[:_MAX_RATES]
             drawn += [(f"{unit} per second", _rate(points, unit)) for unit in counted]
+            panels = [*_section_panel(figures), *_machine_panels(figures)]
+            if panels:
+                drawn.insert(2, ("Sections and the machine, step by step", _stacked(panels, points)))
         return [(name, _svg(axes.figure)) for name, axes in drawn]
 
 
 def _wall_clock(figures: Figures) -> Any:
     """Each second is in one bar: a section's own excludes the sections inside it."""
-    parents = {path[:-1] for path in figures.foreground}
+    parents, own = {path[:-1] for path in figures.foreground}, own_device_times(figures)
     bars = [
-        (path_label(path) + (" (own time)" if path in parents else ""), section.self_time, _BLUE)
-        for path, section in figures.foreground.items()
-        if section.self_time > figures.elapsed * 1e-9
+        (path_label(path) + (" (own time)" if path in parents else ""), own[path], _BLUE)
+        for path in figures.foreground
+        if own[path] > figures.elapsed * 1e-9
     ]
     bars.sort(key=lambda bar: -bar[1])
     if len(bars) > _MAX_BARS:
         rest = bars[_MAX_BARS - 1 :]
         bars[_MAX_BARS - 1 :] = [(f"{len(rest):,} others", sum(bar[1] for bar in rest), _BLUE)]
     setup = figures.loop.setup[()] if figures.loop.setup[()] > figures.elapsed / 100 else 0.0
-    bars += [("Untracked", figures.untracked - setup, _GREY), *([("Set-up", setup, _GREY)] if setup else ())]
+    bars += [("Untracked", max(0.0, own[()] - setup), _GREY), *([("Set-up", setup, _GREY)] if setup else ())]
     labels, seconds, colours = zip(*bars, strict=True)
 
     axes = _axes(0.15 + 0.3 * len(labels))
@@ -120,18 +132,108 @@ def _rate(points: Sequence[Point], unit: str) -> Any:
     return axes
 
 
+_Curve = tuple[str, Any, Any]
+
+
+class _Panel(NamedTuple):
+    """Curves over the steps, each with its label; and a limit to draw above them."""
+
+    title: str
+    curves: list[_Curve]
+    text: Callable[[float], str]
+    limit: float | None = None
+
+
+def _section_panel(figures: Figures) -> Iterator[_Panel]:
+    """Each path's own time per step, for the largest. Pauses are in the plot above."""
+    loop = figures.loop
+    groups = np.array_split(
+        np.arange(len(loop.segment_steps)), max(1, min(_SPANS // 2, len(loop.segment_steps)))
+    )
+    columns = [(index, path) for index, path in enumerate(loop.own) if not in_pause(path, figures.pause_keys)]
+    if len(groups) > 2 and len(columns) > 1:
+        steps = [float(loop.segment_ends[group].mean()) for group in groups]
+        paces = np.array(
+            [loop.segment_seconds[group].sum(0) / loop.segment_steps[group].sum() for group in groups]
+        )
+        largest = sorted(columns, key=lambda column: -paces[:, column[0]].sum())[: len(_COLOURS)]
+        curves = [
+            (path_label(path) or "Untracked", steps, paces[:, index].clip(0)) for index, path in largest
+        ]
+        yield _Panel("Own time per step" + ", on the host" * figures.has_device_times, curves, units.duration)
+
+
+def _machine_panels(figures: Figures) -> Iterator[_Panel]:
+    resources = figures.resources
+    readings = [now for before, now in pairwise(resources.history) if now.step > before.step]
+    if len(readings) < 3:
+        return
+
+    def curve(label: str, name: str) -> list[_Curve]:
+        known = [(usage.step, getattr(usage, name)) for usage in readings if getattr(usage, name) is not None]
+        return [(label, *zip(*known, strict=True))] if any(height for _, height in known) else []  # type: ignore[list-item]
+
+    def size(height: float) -> str:
+        return units.size(int(height))
+
+    # CPU time comes in hundredths of a second, so it is averaged over several readings.
+    spans = list(pairwise(readings[:: max(1, len(readings) // (_SPANS // 3))]))
+    used = [cores_used(span, 0, math.inf) or (math.nan, math.nan) for span in spans]
+    middles = [(first.step + last.step) / 2 for first, last in spans]
+    cpu = [
+        ("Main process", middles, [each[0] for each in used]),
+        ("Workers", middles, [each[1] for each in used]),
+    ]
+    yield _Panel(
+        "CPU, cores", [each for each in cpu if any(np.nan_to_num(each[2]))], "{:g}".format, resources.cores
+    )
+    if busy := curve("Busy", "device_busy"):
+        yield _Panel("GPU", busy, "{:.0%}".format, 1.0)
+    memory = [*curve("Main process", "memory"), *curve("Workers", "workers_memory")]
+    yield _Panel("Memory", memory, size, resources.memory_limit)
+    if on_device := curve("Allocated", "device_memory"):
+        yield _Panel("Device memory", on_device, size, resources.device_memory_limit)
+
+
+def _stacked(panels: list[_Panel], points: Sequence[Point]) -> Any:
+    """One above another on one axis of steps."""
+    figure = Figure(figsize=(8.4, 0.4 + 1.6 * len(panels)), layout="constrained")
+    column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, panel in zip(column, panels, strict=True):
+        lines = [
+            axes.plot(steps, heights, color=colour, linewidth=1.5)[0]
+            for (_, steps, heights), colour in zip(panel.curves, _COLOURS, strict=False)
+        ]
+        labels = [shorten(printable(label), _LEGEND_WIDTH) for label, _, _ in panel.curves]
+        top = max((np.nanmax(heights) for _, _, heights in panel.curves), default=0) or 1
+        if panel.limit and panel.limit <= _LIMIT_IN_SIGHT * top:
+            lines.append(axes.axhline(panel.limit, color=_GREY, linestyle="--", linewidth=1))
+            labels, top = [*labels, "Limit"], max(top, panel.limit)
+        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.set_title(panel.title, loc="left", fontsize=9)
+        axes.set_ylim(0, 1.1 * top)
+        _lay_out(axes, points, panel.text)
+    column[-1].set_xlabel("Step")
+    return column[-1]
+
+
 def _step_axes(
     points: Sequence[Point], heights: list[float], text: Callable[[float], str], label: str = ""
 ) -> Any:
     axes = _axes(2.3)
     edges = [point.step for point in points]
     axes.stairs(heights, edges, baseline=None, color=_BLUE, linewidth=1.6, label=label, zorder=3)
-    axes.set(xlabel="Step", xlim=(edges[0], edges[-1]))
+    axes.set_xlabel("Step")
+    _lay_out(axes, points, text)
+    return axes
+
+
+def _lay_out(axes: Any, points: Sequence[Point], text: Callable[[float], str]) -> None:
+    axes.set_xlim(points[0].step, points[-1].step)
     axes.grid(axis="y")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda step, _: units.count(int(step)))
     axes.yaxis.set_major_formatter(lambda height, _: text(height))
-    return axes
 
 
 def _axes(inches_high: float) -> Any:

@@ -7,22 +7,25 @@ import io
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from tabulate import tabulate
 
-from .._data.figures import Figures
+from .._data.figures import Ending, Figures
 from .._data.tallies import ratio
 from .about import facts, settings_of, trainer_settings
 from .progress import progress_line
+from .resources import nearness_line, resource_lines
 from .tables import (
-    BACKGROUND_NOTE,
     Table,
     line_table,
     longest_first,
+    operator_table,
     rank_lines,
     rank_table,
     rate_table,
+    section_notes,
     section_table,
     value_table,
 )
@@ -30,7 +33,12 @@ from .text import path_label, printable
 from .totals import ending_lines, headline
 from .verdict import verdict_lines
 
+F = TypeVar("F", bound=Figures)
+
 _LINES_NOTE = "Each section's time is exact. Samples of the stack divide it among its lines."
+STOPPED, SILENT = "stopped", "last heard"
+# A run that is alive writes its dump at each report. One that is this late is taken to have stopped.
+_LONGEST_SILENCE, _SILENT_INTERVALS = 1800.0, 5
 _ONE_LINE = 10**6
 # As far as gmtime goes on Windows.
 _YEAR_3000 = 32_503_680_000
@@ -50,11 +58,33 @@ def title(figures: Figures) -> str:
     return headline(figures, columns=_ONE_LINE)[0]
 
 
+def as_seen(figures: F, is_running: bool | None, now: float) -> F:
+    """A run with no ending that is known to be dead, or has long been silent, gets one that says so."""
+    silence = now - (figures.taken_at or now)
+    is_overdue = silence > max(_LONGEST_SILENCE, _SILENT_INTERVALS * figures.interval.seconds)
+    if figures.final or is_running or (is_running is None and not is_overdue):
+        return figures
+    reason = STOPPED if is_running is False else SILENT
+    return replace(figures, ending=Ending(reason, figures.place, failed=True, final=False))
+
+
 def status_lines(figures: Figures) -> list[str]:
-    """For a run with no ending: only the age of its figures tells one that goes on from one killed."""
     if figures.final:
         return [f"It was {line.strip()}." for line in ending_lines(figures)]
-    return [progress_line(figures), f"As of {moment(figures.taken_at)}; the run had not ended."]
+    as_of, reason = f"As of {moment(figures.taken_at)}", figures.ending and figures.ending.reason
+    if reason == STOPPED:
+        status = [
+            f"{as_of}; the run then stopped without an ending.",
+            "SIGKILL does that, as when memory runs out.",
+        ]
+    elif reason == SILENT:
+        status = [
+            f"{as_of}; the run had not ended.",
+            "It has written nothing since, so it has probably stopped or hung.",
+        ]
+    else:
+        return [progress_line(figures), f"{as_of}; the run had not ended."]
+    return [*status, *filter(None, [nearness_line(figures)])]
 
 
 def moment(unix_time: float | None) -> str:
@@ -67,7 +97,8 @@ def parts(figures: Figures) -> list[Part]:
     from_trainer = trainer_settings(figures)
     whose = f" of rank {figures.rank}" if figures.world_size > 1 or figures.ranks else ""
     every = [
-        Part(f"Sections{whose}", section_table(figures), (BACKGROUND_NOTE,) if figures.background else ()),
+        Part(f"Sections{whose}", section_table(figures), (*section_notes(figures), *resource_lines(figures))),
+        Part("Operators", operator_table(figures)),
         Part("Lines", line_table(figures), (_LINES_NOTE,)),
         Part("Ranks", rank_table(figures), tuple(rank_lines(figures))),
         Part("Values", value_table(figures)),
@@ -164,7 +195,7 @@ def _rows(figures: Figures) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for kind, sections in (("section", figures.foreground), ("background", figures.background)):
         for path, section in longest_first(sections):
             numbers = {column: getattr(section, column) for column in _SECTION_COLUMNS}
-            numbers["share"] = ratio(section.total, elapsed) if kind == "section" else None
+            numbers["share"] = ratio(section.counted_total, elapsed) if kind == "section" else None
             yield kind, path_label(path), numbers | {f"p{p}": section.percentile(p) for p in (50, 99)}
     yield "untracked", "Untracked", {"total": figures.untracked, "share": ratio(figures.untracked, elapsed)}
     for key, value in figures.values.items():

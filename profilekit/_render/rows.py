@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from .._data.figures import Figures
 from .._data.keys import Key, Stat, in_pause, to_key
 from . import progress, units
-from .measures import Measure, measures, titles
+from .measures import Measure, measures, per_call, titles
 from .selection import Selection
 from .text import printable, shorten, width
 
 _GAP = "  "
-_LONGEST_TITLE_ON_TERMINAL = 24
+_LONGEST_TITLE, _LONGEST_TITLE_IN_FILE = 24, 40
+_FILE_WIDTH = 120
 # Rows for which an idle column is kept. What is in the first row only was probably set-up.
 _SET_UP_PATIENCE = 4
 _PATIENCE = 100
@@ -52,17 +53,23 @@ class Rows:
             column.width, column.last_active = max(column.width, len(text)), self._count
 
     def lines(self, figures: Figures, encoding: str, room: int | None) -> list[str]:
-        """The header, then the kept rows. With `room`, only the columns that fit in that width."""
+        """The header, then the kept rows, with the columns that fit in `room`.
+
+        A file has no such width. It gets one too, unless the user has picked its columns.
+        """
+        is_file, room = room is None, room or (_FILE_WIDTH if self._shown.everything else None)
         oldest = self._count - len(self._latest) + 1
         live = {
             measure: column.width
             for measure, column in self._columns.items()
             if column.last_active + column.patience >= oldest
         }
-        needs = (live, encoding, room, len(figures.foreground), len(figures.background))
+        needs = (live, encoding, room, per_call(figures), len(figures.foreground), len(figures.background))
         if needs != self._laid_out_for:
             self._laid_out_for = needs
-            self._lay_out(live, figures, encoding, room)
+            self._lay_out(
+                live, figures, encoding, room, _LONGEST_TITLE_IN_FILE if is_file else _LONGEST_TITLE
+            )
         return [self._header, *(self._row(cells)[:room] for cells in self._latest)]
 
     def _open(self, measure: Measure, figures: Figures, encoding: str) -> _Column:
@@ -79,11 +86,13 @@ class Rows:
         )
         return column
 
-    def _lay_out(self, live: dict[Measure, int], figures: Figures, encoding: str, room: int | None) -> None:
+    def _lay_out(
+        self, live: dict[Measure, int], figures: Figures, encoding: str, room: int | None, longest: int
+    ) -> None:
         ordered = left_to_right(live, figures)
         names = {measure: printable(title, encoding) for measure, title in titles(ordered, figures).items()}
         if room is not None:
-            names = {measure: shorten(name, _LONGEST_TITLE_ON_TERMINAL) for measure, name in names.items()}
+            names = {measure: shorten(name, longest) for measure, name in names.items()}
         widths = {measure: max(live[measure], width(name)) for measure, name in names.items()}
         if room is not None:
             widths = _fitting(widths, most_useful_first(live, figures), room)

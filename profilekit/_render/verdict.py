@@ -145,7 +145,7 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             if not finding.seconds:
                 return say(f"{paces}, in every part: they may do more work")
             if details["denied"]:
-                lost = f"It waited for a core {details['denied']:.0%} of the time by then: other processes took the CPU."
+                lost = f"Other processes took the CPU: it now waits {details['denied']:.0%} of the time."
                 return say(paces, lost, without="at the early pace it would be")
             grown = line_label(line) if line else section or "untracked code"
             return say(paces, f"What grows is {grown}.", without="at the early pace it would be")
@@ -156,8 +156,8 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             return say(f"The model's own work is {share}{inside}", *where, *one_core, *_to_operators(figures))
         case "launch":
             return say(
-                f"The GPU waits for the host to launch the model's work for {share}",
-                f"It is busy {details['busy']:.0%} of the time. Try larger batches, torch.compile or CUDA graphs.",
+                f"The GPU waits for the host to launch the model's kernels for {share}",
+                f"It is {details['busy']:.0%} busy. Try larger batches, torch.compile or CUDA graphs.",
                 without="if it never waited, the loop would be",
             )
         case "setup" | "warm_up":
@@ -196,7 +196,8 @@ def _one_core(figures: Figures) -> list[str]:
 
 
 def _to_operators(figures: Figures) -> list[str]:
-    can_ask = "torch" in figures.about.versions and not figures.operators
+    is_torch = figures.peak_device_memory or ("torch" in figures.about.versions and figures.lines)
+    can_ask = is_torch and not figures.operators
     return ["For its costliest operators, use --operators or start(operators=True)."] if can_ask else []
 
 

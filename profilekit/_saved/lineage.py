@@ -19,16 +19,42 @@ def process_ancestry() -> list[tuple[int, str]]:
     pid = os.getpid()
     with ignoring(OSError, ValueError, IndexError):
         while pid and len(line) <= _MAX_ANCESTORS:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                fields = file.read().rpartition(b")")[2].split()
+            fields = _status(pid)
             line.append((pid, f"{pid}@{int(fields[19])}"))  # with the time at which it started
             pid = int(fields[1])
     return line or [(pid, str(pid)) for pid in (os.getpid(), os.getppid())]
 
 
+def _status(pid: int) -> list[bytes]:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def _scope() -> str:
+    with ignoring(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as boot:
+        return f"{zlib.crc32(boot.read()):08x}:{os.stat('/proc/self/ns/pid').st_ino}"
+    return ""
+
+
+def is_running(figures: Figures) -> bool | None:
+    """Whether the process that wrote a dump is alive. None if that cannot be seen from here."""
+    lineage = figures.lineage
+    if lineage is None or not lineage.scope or lineage.scope != _scope():
+        return None
+    pid, _, started = lineage.process.partition("@")
+    try:
+        os.kill(int(pid), 0)
+        fields = _status(int(pid))
+        return fields[0] != b"Z" and int(fields[19]) == int(started)
+    except ProcessLookupError:
+        return False
+    except (OSError, ValueError, IndexError, OverflowError):  # it is another user's
+        return None
+
+
 def own_lineage(is_guest: bool) -> Lineage:
     process, *ancestors = (name for _, name in process_ancestry())
-    return Lineage(process, tuple(ancestors), is_guest)
+    return Lineage(process, tuple(ancestors), is_guest, _scope())
 
 
 def process_tag(process: str) -> str:

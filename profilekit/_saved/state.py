@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._data import codec
+from .._data.about import About
 from .._data.figures import Interval
 from .._data.maps import FrozenMap
 from .._eta import Estimator, Pause
@@ -51,6 +52,9 @@ class State(NamedTuple):
             ending=None,
             resumed_from=None,
             lineage=None,
+            about=About(),
+            config_from_trainer=(),
+            resources=replace(self.figures.resources, history=()),
         )
         learned = self.estimator and self.estimator.to_dict(self.pauses)
         return {**figures.to_dict(), "resume": {"estimator": learned, "steps_by_hand": self.by_hand}}

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .._data.figures import Figures
-from .._data.keys import Path
 from .._data.maps import PathMap
-from .._data.tallies import Section, with_device_times
+from .._data.tallies import Section, add_into, with_device_times
 from .._errors import ignoring
 from .._record.devices import initialised, jax_arrays_to_come, synchronise
 from .._record.observers import Observer
@@ -130,8 +129,14 @@ class DeviceSensor(Sensor):
         excess = self._events.excess() if self._events else {}
         if not any(excess):
             return snapshot
-        foreground = with_device_times(snapshot.foreground, excess, self._restored)
-        return replace(snapshot, foreground=foreground, background=_with_overlaps(snapshot, excess))
+        # A section that outlived the one around it has moved up a level, with all of its time.
+        moved = [
+            (path[:-2] + path[-1:], each)
+            for path, each in excess.items()
+            if path[1:] and path not in snapshot.foreground
+        ]
+        foreground = with_device_times(snapshot.foreground, add_into(excess, moved), self._restored)
+        return replace(snapshot, foreground=foreground)
 
     def restore(self, saved: Figures) -> None:
         self._restored = saved.foreground
@@ -141,16 +146,6 @@ class DeviceSensor(Sensor):
     def release(self) -> None:
         if self._events is not None:
             self._events.switch(False)
-
-
-def _with_overlaps(figures: Figures, excess: dict[Path, float]) -> PathMap[Section]:
-    """A section that outlived the one around it has the time that they shared in the background."""
-    background = dict(figures.background.items())
-    for path, seconds in excess.items():
-        moved = path[:-2] + path[-1:]
-        if len(path) > 1 and path not in figures.foreground and moved in background:
-            background[moved] = replace(background[moved], device_total=background[moved].total + seconds)
-    return PathMap(background)
 
 
 def _peak_memory() -> int | None:

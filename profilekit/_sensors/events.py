@@ -71,6 +71,8 @@ class Events:
         """Drop what has been measured."""
         self._excess: dict[Path, float] = {}
         self._measured: Counter[Path] = Counter()
+        # The same over the stretches that had no events, once one has ended.
+        self._excess_between: float | None = None
         self._pending = deque((*edge[:3], edge[3] and None) for edge in self._pending)
         # The calls made while events were on and while they were off, and all calls at the last change.
         self._calls_by_state, self._calls_at_change = {True: 0, False: 0}, self._calls()
@@ -197,6 +199,8 @@ class Events:
                 self._measured[path] += 1
                 origin = self._registry.progress.origin
                 self._registry.device_spans.append((start - origin, start + self._lag - origin, end - origin))
+            else:
+                self._excess_between = (self._excess_between or 0.0) + excess
             self._lag = max(0.0, self._lag + excess)
         free.append(before)
 
@@ -209,7 +213,12 @@ class Events:
         calls[self._is_on] += max(0, self._calls() - self._calls_at_change)
         scale = sum(calls.values()) / calls[True] if calls[True] and not self.has_failed else 1.0
         waiting = Counter(edge[3] for edge in self._pending.copy())
+        measured = self._excess.copy()
+        scaled = {path: seconds * scale for path, seconds in measured.items()}
+        if self._excess_between is not None and (ahead := sum(each for each in scaled.values() if each > 0)):
+            # The sum is how far the device has fallen behind, which is known, and does not scale.
+            surplus = sum(scaled.values()) - sum(measured.values()) - self._excess_between
+            scaled = {path: each - surplus * max(0.0, each) / ahead for path, each in scaled.items()}
         return {
-            path: seconds * scale * (1 + waiting[path] / (self._measured[path] or 1))
-            for path, seconds in self._excess.copy().items()
+            path: each * (1 + waiting[path] / (self._measured[path] or 1)) for path, each in scaled.items()
         }

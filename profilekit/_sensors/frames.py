@@ -67,8 +67,15 @@ def capture(thread: int, *first: Iterator[Any]) -> tuple[list[Any], list[Frame]]
     except BaseException:
         list(resume)
         raise
-    stack = [Frame(code, line or 0, *rest) for code, line, *rest in filter(None, results[len(first) :])]
+    found = filter(None, results[len(first) :])
+    stack = [Frame(code, line or _line_before(code, at), module, at) for code, line, module, at in found]
     return results[: len(first)], stack[::-1]
+
+
+def _line_before(code: CodeType, offset: int) -> int:
+    """Some instructions, such as a loop's jump back, have no line of their own."""
+    lines = [line for start, _, line in code.co_lines() if line and start <= offset]
+    return lines[-1] if lines else code.co_firstlineno or 1
 
 
 def stack_of(thread: int) -> list[Frame]:

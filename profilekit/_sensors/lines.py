@@ -162,7 +162,7 @@ def _launcher(figures: Figures) -> Path:
 
 
 def _device_call(reading: _Reading) -> str:
-    """Whether the stack is waiting for a GPU or copying to one. Neither call has a Python frame of its own."""
+    """Whether the stack is waiting for a GPU or copying to one. Such calls have no Python frame."""
     line, inside = reading.parts[reading.own_depth - 1], reading.parts[reading.own_depth :]
     if not inside:
         return frames.device_call_on(line.code, line.first)

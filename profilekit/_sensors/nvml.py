@@ -12,7 +12,7 @@ _READINGS_PER_LOOK_AT_PROCESSES = 10
 
 
 class Utilisation:
-    """The share of the time in which a kernel ran. It is None without NVML, under MIG and on a shared card."""
+    """The share of the time in which a kernel ran. None without NVML, under MIG and on a shared card."""
 
     def __init__(self, properties: Any) -> None:
         """`properties` are torch's for the device. NVML's own indices ignore CUDA_VISIBLE_DEVICES."""

@@ -8,7 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from .. import _environment
 from .._data.figures import Operator
@@ -51,7 +51,7 @@ class _Ranges(Observer):
 class RangeSensor(Sensor):
     """Shows sections in torch.profiler while that records, and in Nsight. Otherwise it observes nothing."""
 
-    _listening: weakref.WeakSet[RangeSensor] = weakref.WeakSet()
+    _listening: ClassVar[weakref.WeakSet[RangeSensor]] = weakref.WeakSet()
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -92,13 +92,13 @@ class RangeSensor(Sensor):
 @functools.cache
 def _listen_to(profiler: Any) -> None:
     """torch calls these two private functions as any of its profilers starts and stops."""
+
+    def hear(original: Callable[[], None], is_on: bool) -> None:
+        original()
+        RangeSensor.tell_all(is_on)
+
     for name, is_on in (("_run_on_profiler_start", True), ("_run_on_profiler_stop", False)):
-
-        def heard(original: Callable[[], None] = getattr(profiler, name), is_on: bool = is_on) -> None:
-            original()
-            RangeSensor.tell_all(is_on)
-
-        setattr(profiler, name, heard)
+        setattr(profiler, name, functools.partial(hear, getattr(profiler, name), is_on))
 
 
 def is_recording() -> bool:

@@ -48,7 +48,8 @@ class ResourceSensor(Sensor):
         self._machine = Machine()
         self._cores = self._machine.cores()
         self._history: tuple[Usage, ...] = ()
-        self._peak, self._limit = 0, None  # type: tuple[int, int | None]
+        self._peak = 0
+        self._limit: int | None = None
         self._young_since = self._read_at = time.perf_counter()
         self._cost = self._next_look = 0.0
         self._room_when_saved: int | None = None

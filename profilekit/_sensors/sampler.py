@@ -113,9 +113,6 @@ class Sampler:
         self._lock = native.RLock()
         self.taken = 0
         self.has_seen_jax_busy = False
-        # The pause that the last sample was in, and the ids of JAX's arrays that were to come as it began.
-        self._pause: tuple[float, set[int]] | None = None
-        self._was_busy = False
         self._least_gap = _SHORTEST_GAP
         self._young_since = time.perf_counter()
         self._stopped, self._is_young_again = False, False
@@ -209,26 +206,18 @@ class Sampler:
         ), now
 
     def _is_jax_busy(self) -> bool | None:
-        """In a validation or a save, only work that was under way as that began is not its own."""
+        """Whether it is computing the model's work."""
         self._interval.restore()  # or the program would run on between the arrays
         began, registry = time.thread_time(), self._registry
-        known = registry.progress.pauses.known_keys
-        pause = min(
-            (each.start for each in registry.foreground_top.ancestry() if each.key in known), default=None
-        )
         to_come: set[int] = set()
         with ignoring(Exception):  # JAX is being imported, or shut down
             to_come = set(map(id, jax_arrays_to_come()))
-        if pause is not None:
-            inherited = to_come if self._was_busy else set()
-            if self._pause is not None and self._pause[0] == pause:
-                inherited = self._pause[1]
-            to_come &= inherited
-            self._pause = (pause, to_come)
-        self._was_busy = bool(to_come)
-        self.has_seen_jax_busy |= self._was_busy
+        if (backlog := registry.jax_backlog) and backlog[0] == registry.progress.count:
+            backlog[1].intersection_update(to_come)  # a new array may get the id of one that is gone
+            to_come = backlog[1]
+        self.has_seen_jax_busy |= bool(to_come)
         self._least_gap = max(_SHORTEST_GAP, (time.thread_time() - began) / self._share_for_jax())
-        return self._was_busy or None
+        return bool(to_come) or None
 
     def _share_for_jax(self) -> float:
         is_young = time.perf_counter() - self._young_since < _FULL_AGE

@@ -11,8 +11,6 @@ import functools
 import inspect
 import math
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +20,6 @@ from .. import _default
 from .._data.keys import Stat
 from .._errors import ignoring
 from .._notices import warn
-from .._record.devices import read_scalar
 from ._extras import require
 from ._training import Adapter, Training, hook
 
@@ -40,11 +37,6 @@ _MODEL_SETTINGS = ("steps_per_execution", "jit_compile", "run_eagerly")
 _MODEL_SECTIONS = {"evaluate": Stat.EVAL, "save": Stat.CHECKPOINT, "save_weights": Stat.CHECKPOINT}
 # Private. Without it, computing an epoch's metrics counts as the end of the last fetch.
 _EPOCH_METRICS = "_get_metrics_result_or_logs"
-# Measuring the device's step gives up the overlap of one fetch: at worst half a step in this many.
-_FETCHES_PER_MEASUREMENT = 32
-# JAX queues some 32 steps, which evens out a loader's stalls. Queued steps are counted, so early in a
-# run, when they would distort the pace, fewer are allowed.
-_LEAST_QUEUED, _MOST_QUEUED, _STEPS_PER_QUEUED = 2, 24, 16
 
 
 class ProfilekitCallback(Adapter, _keras.callbacks.Callback):  # type: ignore[misc]
@@ -104,7 +96,6 @@ class _Fit:
         self._position = self._epoch_began_at = self._epochs_left = 0
         self._is_in_pass = self._is_in_hook = False
         self._is_jax = _keras.backend.backend() == "jax"
-        self._device = _Device(self._record_loss)
         # What the current call of `train_function` has been given, and how often it has asked.
         self._batches: list[Any] = []
         self._fetches = 0
@@ -268,9 +259,6 @@ class _Fit:
         if self._is_in_pass and (training := self.training):
             self._is_in_pass = False
             training.leave_all()
-            training.enter(Stat.TRAIN_STEP)  # an epoch may end sooner than it was known to
-            self._device.wait()
-            training.suspend(Stat.TRAIN_STEP)
             if not self._model.stop_training:
                 self._per_epoch = self._position - self._epoch_began_at
                 self._epochs_left -= 1
@@ -291,19 +279,12 @@ class _Fit:
     def _begin_inner_fetch(self) -> None:
         if training := self.training:
             self._fetches += 1
-            if self._device.wants_measuring and self._position > self._epoch_began_at:
-                self._device.measure()
             training.suspend(Stat.TRAIN_STEP, goes_on=True)
-            training.guess(Stat.DATA_LOAD)
-            self._device.begin_fetch()
+            training.enter(Stat.DATA_LOAD)
 
     @hook
     def _end_inner_fetch(self, batch: Any) -> None:
         if training := self.training:
-            if self._device.hid_fetch():
-                training.correct(Stat.TRAIN_STEP)
-                training.suspend(Stat.TRAIN_STEP, goes_on=True)
-                training.enter(Stat.DATA_LOAD)
             if batch is not None and self._fetches == 1:
                 training.leave(Stat.DATA_LOAD)
             else:
@@ -315,7 +296,6 @@ class _Fit:
     @hook
     def _run_dry(self) -> None:
         if training := self.training:
-            self._device.wait()
             training.suspend(Stat.TRAIN_STEP)
             training.enter(Stat.DATA_LOAD)
 
@@ -350,19 +330,11 @@ class _Fit:
         if self._per_epoch is not None and done > self._per_epoch:
             self._per_epoch = None
             self._plan()
-        if logs and isinstance(logs, Mapping):
-            self._device.follow(logs)
-        # In these cases Keras is about to wait for the device, and that time is the step's.
-        is_last = done == self._per_epoch or self._model.stop_training
-        if is_last or not getattr(self.callbacks, "_async_train", False):
-            self._device.wait()
+        if isinstance(logs, Mapping) and "loss" in logs:
+            with ignoring(TypeError, ValueError):  # a `train_step` may log anything
+                training.profiler.record(Stat.LOSS, logs["loss"])
         training.leave(Stat.TRAIN_STEP)
         training.reach(self._position)
-
-    def _record_loss(self, loss: Any) -> None:
-        if self.training:
-            with ignoring(TypeError, ValueError):  # a `train_step` may log anything
-                self.training.profiler.record(Stat.LOSS, loss)
 
     # Ending
 
@@ -393,76 +365,6 @@ class _Fetches(Iterator[Any]):
 
     def __next__(self) -> Any:
         return self._fetch(self._iterator)
-
-
-class _Device:
-    """Follows the steps that a device is still computing, through one logged value of each."""
-
-    def __init__(self, record_loss: Callable[[Any], None]) -> None:
-        self.wants_measuring = False
-        self._record_loss = record_loss
-        # Each step's value, and whether it is a loss that is yet to be recorded.
-        self._queued: deque[tuple[Any, bool]] = deque()
-        self._steps = self._overlaps = 0
-        self._fetch_began: float | None = None
-        # How long a step goes on after a fetch begins, and how much of that is not yet in Train step.
-        self._step_seconds = self._owed = 0.0
-
-    def follow(self, logs: Mapping[str, Any]) -> None:
-        """Add a step, and record the losses that are ready."""
-        value, is_loss = logs.get("loss", next(iter(logs.values()))), "loss" in logs
-        if not hasattr(value, "is_ready"):  # torch's tensors do not say, and `record` reads them later
-            if is_loss:
-                self._record_loss(value)
-            self._queued = deque([(value, False)])
-            return
-        self._queued.append((value, is_loss))
-        self._steps += 1
-        most = min(_MOST_QUEUED, _LEAST_QUEUED + self._steps // _STEPS_PER_QUEUED)
-        while self._queued and (len(self._queued) > most or not self._is_busy(0)):
-            self._take_oldest()
-
-    def wait(self) -> None:
-        while self._queued:
-            self._take_oldest()
-
-    def _take_oldest(self) -> None:
-        value, is_loss = self._queued.popleft()
-        with ignoring(Exception):  # Keras meets a failed step itself
-            number = read_scalar(value)
-            if is_loss:
-                self._record_loss(number)
-
-    def _is_busy(self, index: int = -1) -> bool:
-        if self._queued:
-            with ignoring(Exception):
-                return not self._queued[index][0].is_ready()
-        return False
-
-    def measure(self) -> None:
-        """Wait for the step that the coming fetch would overlap."""
-        began = time.perf_counter()
-        self.wait()
-        self._step_seconds, self.wants_measuring = time.perf_counter() - began, False
-
-    def begin_fetch(self) -> None:
-        self._fetch_began = time.perf_counter() if self._is_busy() else None
-
-    def hid_fetch(self) -> bool:
-        """Whether to count the fetch that has just ended as Train step."""
-        if self._fetch_began is None:
-            return False
-        if self._is_busy():
-            return True
-        # The step ended during the fetch. A call cannot be divided, so whole ones are moved in proportion.
-        seconds = time.perf_counter() - self._fetch_began
-        self._overlaps += 1
-        self.wants_measuring = self._overlaps in (2, 8) or self._overlaps % _FETCHES_PER_MEASUREMENT == 0
-        self._owed += min(self._step_seconds, seconds)
-        if self._owed < seconds:
-            return False
-        self._owed -= seconds
-        return True
 
 
 def _unstack(batches: Any) -> list[Any]:

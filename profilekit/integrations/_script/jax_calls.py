@@ -42,6 +42,8 @@ class Function:
         code = getattr(getattr(function, "func", function), "__code__", None)
         self.is_own = code is not None and is_own(code)
         self.has_been_called = self.takes_gradient = self.is_eager = False
+        # Whether it is no part of an update: it takes no gradient, and returns no state.
+        self.is_aside = False
         self.gradient: Function | None = None
         # The places of the arguments that are its batch.
         self.batch: list[int] = []
@@ -127,6 +129,8 @@ class JaxCall(Call):
         super().__init__(loop, args)
 
     def _open(self) -> None:
+        if self._function.is_aside and self.loop.steps.evidence == Evidence.UPDATE:
+            self.loop.registry.note_jax_backlog()
         if self._function.has_been_called and (block := self._block()):
             self._opened = True
             block.__enter__()
@@ -149,6 +153,8 @@ class JaxCall(Call):
         function.takes_gradient |= was_traced
         if not function.has_been_called:
             function.has_been_called, function.batch = True, _batch_among(self._args, result)
+            gives_state = set(_shapes(result)) >= set(_shapes(self._args[:1]))
+            function.is_aside = function.is_own and not (function.takes_gradient or gives_state)
         batch = [self._args[place] for place in function.batch if place < len(self._args)]
         if not self._opened and (block := self._block()):
             self._opened = True
