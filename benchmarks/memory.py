@@ -3,8 +3,9 @@
     pip install torch
     python benchmarks/memory.py [JOB ...]
 
-Each job trains a small model under `profilekit run`, with a limit on its address space. A leaking job runs until it
-dies, and the step that was foreseen is set against the step that it reached. A sound job must get no such line.
+Each job trains a small model under `profilekit run`, with a limit on its address space. A leaking job runs
+until it dies, and the step that was foreseen is set against the step that it reached. A sound job must get
+no such line.
 """
 
 import os

@@ -336,8 +336,10 @@ def _data(account: Account) -> Iterator[Finding]:
     )
     # A DataLoader's own work on each batch stays, however cheap the items become.
     stays = _seconds(line for line in lines if line.kind == "loader")
-    line = _main_line((line for line in lines if line.kind != "loader"), seconds)
-    yield account.finding("data", seconds, path, line, stays=stays if stays < seconds / 3 else 0.0)
+    line = _main_line((line for line in lines if line.kind not in ("loader", "receiving")), seconds)
+    is_receiving = _seconds(line for line in lines if line.kind == "receiving") > seconds / 2
+    stays = stays if stays < seconds / 3 else 0.0
+    yield account.finding("data", seconds, path, line, stays=stays, is_receiving=is_receiving)
 
 
 def _own_sections(account: Account) -> Iterator[Finding]:

@@ -19,10 +19,14 @@ _SLICES = 4
 # Each slice's slope lies within these multiples of the whole window's, and so does that of its very end.
 _SLOWEST, _FASTEST = 0.6, 1.8
 _END = 0.12
+# Growth that gets slower slice by slice, to this part of its first pace, is levelling off.
+_SLOWING = 0.8
 # Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
 _ABOVE_EARLIER_PEAK = 0.7
 # A filling cache looks like a leak. So nothing is said mid-run until it has used this much of its room.
-_PART_OF_THE_WAY = 0.15
+_PART_OF_THE_WAY = 0.17
+# Nor while allocators may be warming up: for this many steps, unless they take this long.
+_WARM_STEPS, _WARM_SECONDS = 50, 120.0
 
 
 class Growth(NamedTuple):
@@ -54,7 +58,8 @@ class Growth(NamedTuple):
         # A cache of the data set is full after one epoch, so wait for that if the memory lasts so long.
         began_at = figures.resumed_from.step if figures.resumed_from else figures.start_step
         first_epoch = began_at + 1.2 * (figures.steps_per_epoch or 0)
-        if self.step < first_epoch < self.last_step - 0.25 * (self.last_step - self.step):
+        is_early = self.step - began_at < _WARM_STEPS and self.risen < _WARM_SECONDS * self.per_second
+        if is_early or self.step < first_epoch < self.last_step - 0.25 * (self.last_step - self.step):
             return False
         return self.risen >= _PART_OF_THE_WAY * (self.risen + self.per_step * (self.last_step - self.step))
 
@@ -78,9 +83,9 @@ def _on_host(readings: list[Usage], resources: Resources) -> Growth | None:
         return None
     half = len(steps) // 2
     where = "workers" if _slope(steps[half:], workers[half:]) > slope / 2 else "main"
-    # Other ranks of the job may be using up the same room.
+    # The room may go faster, as other ranks use it up too; or slower, under a limit for each process.
     rooms = np.array([usage.room or 0 for usage in readings], float)
-    falling = max(slope, _steady_slope(steps, -rooms) or 0.0)
+    falling = _steady_slope(steps, -rooms) or slope
     steps_left = None if readings[-1].room is None else readings[-1].room / falling
     return _growth(where, readings, main + workers, slope, steps_left, resources.memory_limit)
 
@@ -135,6 +140,11 @@ def _steady_slope(steps: Floats, sizes: Floats) -> float | None:
         sag = np.median(residue[-2 * len(ending) : -len(ending)]) - ending[-2:].max()
         scatter = np.ptp(residue[: len(residue) // 2] - np.median(residue))
         is_steady = bool(((paces >= _SLOWEST) & (paces <= _FASTEST)).all()) and scatter < rise / 2
-        if is_steady and sag <= (1 - _SLOWEST) * _END * rise + np.median(np.abs(np.diff(residue))):
+        is_slowing = bool((np.diff(paces) < 0).all()) and paces[-1] < _SLOWING * paces[0]
+        if (
+            is_steady
+            and not is_slowing
+            and sag <= (1 - _SLOWEST) * _END * rise + np.median(np.abs(np.diff(residue)))
+        ):
             return slope
     return None

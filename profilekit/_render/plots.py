@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, MultipleLocator
 
 from .._analysis.usage import cores_used
 from .._data.figures import Figures, Point
@@ -173,9 +173,6 @@ def _machine_panels(figures: Figures) -> Iterator[_Panel]:
         known = [(usage.step, getattr(usage, name)) for usage in readings if getattr(usage, name) is not None]
         return [(label, *zip(*known, strict=True))] if any(height for _, height in known) else []  # type: ignore[list-item]
 
-    def size(height: float) -> str:
-        return units.size(int(height))
-
     # CPU time comes in hundredths of a second, so it is averaged over several readings.
     spans = list(pairwise(readings[:: max(1, len(readings) // (_SPANS // 3))]))
     used = [cores_used(span, 0, math.inf) or (math.nan, math.nan) for span in spans]
@@ -190,9 +187,13 @@ def _machine_panels(figures: Figures) -> Iterator[_Panel]:
     if busy := curve("Busy", "device_busy"):
         yield _Panel("GPU", busy, "{:.0%}".format, 1.0)
     memory = [*curve("Main process", "memory"), *curve("Workers", "workers_memory")]
-    yield _Panel("Memory", memory, size, resources.memory_limit)
+    yield _Panel("Memory", memory, _size, resources.memory_limit)
     if on_device := curve("Allocated", "device_memory"):
-        yield _Panel("Device memory", on_device, size, resources.device_memory_limit)
+        yield _Panel("Device memory", on_device, _size, resources.device_memory_limit)
+
+
+def _size(height: float) -> str:
+    return units.size(int(height)).replace(".0 ", " ")
 
 
 def _stacked(panels: list[_Panel], points: Sequence[Point]) -> Any:
@@ -212,6 +213,8 @@ def _stacked(panels: list[_Panel], points: Sequence[Point]) -> Any:
         axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
         axes.set_title(panel.title, loc="left", fontsize=9)
         axes.set_ylim(0, 1.1 * top)
+        if panel.text is _size:
+            axes.yaxis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(top / 4))))
         _lay_out(axes, points, panel.text)
     column[-1].set_xlabel("Step")
     return column[-1]

@@ -112,6 +112,8 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             without = "with cheap items it would be" if stays else "with no waiting it would be"
             advice = _data_advice(figures, restarts=any(other.cause == "loader_start" for other in found))
             advice = _COPY_ADVICE if line and line.kind == "copy" else advice
+            if details["is_receiving"]:
+                advice = "Most of that is taking batches over from the workers: try fewer, larger tensors."
             return say(f"Data load is {share}", *where, advice, without=without)
         case "loader_start" if details["each_batch"]:
             at = f" at {line_label(line, with_library=False)}" if line else ""

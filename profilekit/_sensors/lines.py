@@ -248,6 +248,8 @@ def _read(stack: Stack) -> _Reading:
         or any(_in(code, "/keras/src/backend/") and code.co_name in _KERAS_STEPS for code in inside)
     ):
         kind = "model"
+    elif any(_in(code, "/torch/multiprocessing/reductions") for code in inside):
+        kind = "receiving"
     else:
         in_loader = any(_in(code, "/torch/utils/data/dataloader") for code in inside)
         kind = "loader" if in_loader and not any(_in(code, "/data/_utils/fetch") for code in inside) else ""

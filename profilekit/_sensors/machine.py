@@ -55,12 +55,14 @@ class Machine:
         process, children = self._process, self._children()
         times, sizes = process.cpu_times(), process.memory_info()
         workers_cpu, workers_memory = times.children_user + times.children_system, 0
+        limits = [*self._shared_limits(), *_own_limits(process, sizes)]
         for child in children:
             with ignoring(psutil.Error, OSError):  # it has just ended
                 workers_cpu += sum(child.cpu_times()[:4])
-                workers_memory += _own_memory(child, child.memory_info(), is_shared=True)
+                workers_memory += _own_memory(child, its_sizes := child.memory_info(), is_shared=True)
+                limits += _own_limits(child, its_sizes)
         waits = _words(Path(f"/proc/self/task/{thread or process.pid}/schedstat"))
-        room, limit = map(min, zip(*self._limits(sizes), strict=True))
+        room, limit = map(min, zip(*limits, strict=True))
         return Use(
             cpu=times.user + times.system,
             workers_cpu=workers_cpu,
@@ -81,7 +83,7 @@ class Machine:
         children: list[psutil.Process] = self._process.children(recursive=True)
         return children
 
-    def _limits(self, sizes: Any) -> Iterator[tuple[int, int]]:
+    def _shared_limits(self) -> Iterator[tuple[int, int]]:
         """Each limit on memory, after the room that is left under it."""
         system = psutil.virtual_memory()
         yield system.available, system.total
@@ -98,10 +100,14 @@ class Machine:
                 }
                 cached = sum(int(sizes_by_name.get(name, 0)) for name in ("active_file", "inactive_file"))
                 yield int(words[0]) - int(words[1]) + cached, int(words[0])
-        if sys.platform == "linux":
-            for kind, used in ((psutil.RLIMIT_AS, sizes.vms), (psutil.RLIMIT_DATA, sizes.data)):
-                if 0 < (limit := self._process.rlimit(kind)[0]) < _NO_LIMIT:
-                    yield limit - used, limit
+
+
+def _own_limits(process: psutil.Process, sizes: Any) -> Iterator[tuple[int, int]]:
+    """Those of `ulimit`, which hold for each process alone."""
+    if sys.platform == "linux":
+        for kind, used in ((psutil.RLIMIT_AS, sizes.vms), (psutil.RLIMIT_DATA, sizes.data)):
+            if 0 < (limit := process.rlimit(kind)[0]) < _NO_LIMIT:
+                yield limit - used, limit
 
 
 def _own_memory(process: psutil.Process, sizes: Any, is_shared: bool) -> int:
