@@ -53,7 +53,7 @@ __all__ = [
     "track",
 ]
 
-# These need numpy and tabulate, so they are imported when first asked for.
+# These need tabulate, so they are imported when first asked for.
 _LATE = {
     "Console": "._output.console",
     "Log": "._output.log",
@@ -67,8 +67,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     def __getattr__(name: str) -> object:
         if name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with _signals_blocked():  # importing numpy starts threads
-            globals()[name] = found = getattr(importlib.import_module(_LATE[name], __name__), name)
+        globals()[name] = found = getattr(importlib.import_module(_LATE[name], __name__), name)
         return found
 
     def __dir__() -> list[str]:

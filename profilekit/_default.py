@@ -41,8 +41,7 @@ class _DefaultVerbs(Verbs):
 
     def default_run(self) -> DefaultRun:
         if self.loaded is None:
-            with _threads.signals_blocked():  # importing numpy starts threads
-                from ._process.default_run import DefaultRun
+            from ._process.default_run import DefaultRun
 
             with _threads.LOCK:
                 _register_parents_fork_hooks()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ._analysis.intervals import between
+from ._data import arrays
 from ._data.figures import Deadline, Ending, Figures, Place, Resources, ResumePoint
 from ._data.keys import EVAL, Key, Path
 from ._data.maps import FrozenMap, KeyMap, PathMap
@@ -444,6 +445,8 @@ class Run:
             longest = self._reporter.redraw_seconds or _LONGEST_POLL_GAP
             self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
         step = self.step
+        if stepped and (self.total_steps or registry.progress.count > 1):
+            arrays.load()
         if stepped:
             measured = {
                 name: value for each in self._sensors for name, value in each.running_totals().items()

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._data.figures import Figures, Line
-from .._data.histogram import Histogram
 from .._data.keys import Key, Path
 from .._data.loop import UNTRACKED
 from .._data.tallies import Section, add_into, ratio
@@ -118,9 +117,6 @@ def _portable_sections(sections: Mapping[Path, Section]) -> dict[Path, Section]:
 
 def _cost(section: Section, seconds: float, steps: int) -> StepCost:
     """A call that was paid once would swamp the spread of the others, so the longest is then left out."""
-    histogram = section.histogram
-    if seconds < section.total * (1 - 1e-9):
-        counts = histogram.counts.copy()
-        counts[-1:] -= 1
-        histogram = Histogram(histogram.first, counts)
+    is_whole = seconds >= section.total * (1 - 1e-9)
+    histogram = section.histogram if is_whole else section.histogram.without_longest()
     return StepCost(seconds / steps, (histogram.deviation() or 0.0) * math.sqrt(section.count) / steps)

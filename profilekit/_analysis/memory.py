@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
+from .._data.arrays import Floats, np
 from .._data.figures import Figures, Resources, Usage
-from .._data.loop import Floats
 
 _LEAST_READINGS = 10
 _LEAST_RISE = 32 * 2**20
@@ -20,7 +19,7 @@ _SLICES = 4
 _SLOWEST, _FASTEST = 0.6, 1.8
 _END = 0.12
 # Growth that gets slower slice by slice, to this part of its first pace, is levelling off.
-_SLOWING = 0.8
+_SLOWING = 0.85
 # Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
 _ABOVE_EARLIER_PEAK = 0.7
 # A filling cache looks like a leak. So nothing is said mid-run until it has used this much of its room.
@@ -53,7 +52,7 @@ class Growth(NamedTuple):
 
     def is_urgent(self, figures: Figures) -> bool:
         """Whether it will end the run, and has gone on for too long to be a cache."""
-        if self.last_step is None or self.last_step >= (figures.total_steps or np.inf):
+        if self.last_step is None or self.last_step >= (figures.total_steps or math.inf):
             return False
         # A cache of the data set is full after one epoch, so wait for that if the memory lasts so long.
         began_at = figures.resumed_from.step if figures.resumed_from else figures.start_step
@@ -73,7 +72,7 @@ def find_growth(history: Sequence[Usage], resources: Resources | None = None) ->
         return []
     resources = resources or Resources()
     found = filter(None, [_on_host(readings, resources), _on_device(readings, resources)])
-    return sorted(found, key=lambda growth: np.inf if growth.steps_left is None else growth.steps_left)
+    return sorted(found, key=lambda growth: math.inf if growth.steps_left is None else growth.steps_left)
 
 
 def _on_host(readings: list[Usage], resources: Resources) -> Growth | None:
@@ -116,7 +115,7 @@ def _growth(
 
 def _slope(steps: Floats, sizes: Floats) -> float:
     offsets = steps - steps.mean()
-    return float(offsets @ (sizes - sizes.mean()) / (offsets @ offsets or np.inf))
+    return float(offsets @ (sizes - sizes.mean()) / (offsets @ offsets or math.inf))
 
 
 def _steady_slope(steps: Floats, sizes: Floats) -> float | None:
@@ -140,7 +139,7 @@ def _steady_slope(steps: Floats, sizes: Floats) -> float | None:
         sag = np.median(residue[-2 * len(ending) : -len(ending)]) - ending[-2:].max()
         scatter = np.ptp(residue[: len(residue) // 2] - np.median(residue))
         is_steady = bool(((paces >= _SLOWEST) & (paces <= _FASTEST)).all()) and scatter < rise / 2
-        is_slowing = bool((np.diff(paces) < 0).all()) and paces[-1] < _SLOWING * paces[0]
+        is_slowing = paces[-1] <= paces[1] <= paces[0] and paces[-1] < _SLOWING * paces[0]
         if (
             is_steady
             and not is_slowing

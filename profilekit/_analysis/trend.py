@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
+from .._data.arrays import Floats, np
 from .._data.figures import Figures
 from .._data.keys import Path, in_pause
-from .._data.loop import Floats, weighted_median
+from .._data.loop import weighted_median
 from .usage import cores_used, share_denied
 
 _SLICES = 12
@@ -34,9 +33,19 @@ class Slowdown(NamedTuple):
 
 def find_slowdown(figures: Figures) -> Slowdown | None:
     """The costliest within any one training."""
-    loop = figures.loop
-    trainings = (loop.segment_trainings == each for each in np.unique(loop.segment_trainings) if each >= 0)
-    found = (_slowdown(figures, loop.segment_steps[each], loop.segment_seconds[each]) for each in trainings)
+    if (segments := figures.loop.segments) is None:
+        return None
+    trainings = (segments.trainings == each for each in set(segments.trainings.tolist()) if each >= 0)
+    found = (
+        _slowdown(
+            figures,
+            segments.steps[each],
+            segments.seconds[each],
+            segments.steps[each].sum() / segments.steps.sum(),
+        )
+        for each in trainings
+        if each.sum() >= _SLICES
+    )
     slowdown = max(filter(None, found), key=lambda each: sum(each.lost.values()), default=None)
     return slowdown and slowdown._replace(denied=_denied(figures, slowdown))
 
@@ -55,10 +64,8 @@ def _denied(figures: Figures, slowdown: Slowdown) -> float:
     return late if is_explained else 0.0
 
 
-def _slowdown(figures: Figures, steps: Floats, seconds: Floats) -> Slowdown | None:
+def _slowdown(figures: Figures, steps: Floats, seconds: Floats, part_of_loop: float) -> Slowdown | None:
     """It compares medians, so that neither one stall nor a spike that recurs is taken for a trend."""
-    if len(steps) < _SLICES:
-        return None
     working = np.array([not in_pause(path, figures.pause_keys) for path in figures.loop.own])
     # The first column is the whole step; then comes each path.
     paces = np.column_stack([seconds @ working, seconds * working]) / steps[:, None]
@@ -80,8 +87,7 @@ def _slowdown(figures: Figures, steps: Floats, seconds: Floats) -> Slowdown | No
     slope = max(0.0, pace(0.25, 0.5)[0] - first[0]) / 0.25
     early = min(first[0], max(pace(0, part)[0] - slope * part / 2 for part in (_FIRST_PART, 0.25)))
     slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
-    lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps
-    lost *= steps.sum() / figures.loop.segment_steps.sum()
+    lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps * part_of_loop
     by_path = dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
     large = first[1:] >= _MUCH_OF_A_STEP * first[0]
     # Each must have half of the whole step's growth, as a factor.

@@ -133,7 +133,7 @@ class Line:
     """The library function that it was mostly in."""
     kind: str = ""
     """`model` for the model's own work, `wait` for waiting for a device, `copy` for a copy to one,
-    `receiving` for taking a batch over from a worker, `loader` for a DataLoader's other work, and otherwise empty."""
+    `receiving` for taking a batch over from a worker, `loader` for a DataLoader's other work; or empty."""
     group: str = ""
     """A name shared by lines that are one cost, such as those of an inner loop."""
     gc_seconds: float = 0.0

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
-import numpy as np
-from numpy.typing import NDArray
+from .arrays import Floats, np
 
 # Each bucket is 1% wider than the last, so its middle is within 0.5% of anything in it.
 # Bucket 0 holds what is under a nanosecond, and the last one what is over three years.
@@ -17,64 +19,63 @@ BUCKETS = 3936
 
 
 def bucket_of(seconds: float) -> int:
-    if seconds < _SHORTEST:
-        return 0
-    return int(math.log(min(seconds, _LONGEST)) * _PER_E_FOLD + _OFFSET)
+    if _SHORTEST <= seconds <= _LONGEST:
+        return int(math.log(seconds) * _PER_E_FOLD + _OFFSET)
+    return bucket_of(_LONGEST) if seconds > _LONGEST else 0
 
 
-def _middles(buckets: NDArray[np.int64]) -> NDArray[np.float64]:
-    return np.where(buckets > 0, np.exp((buckets + 0.5 - _OFFSET) / _PER_E_FOLD), 0.0)
+def _middle(bucket: int) -> float:
+    return math.exp((bucket + 0.5 - _OFFSET) / _PER_E_FOLD) if bucket else 0.0
 
 
 class Histogram:
-    """Immutable. Holds only the span of buckets that is in use."""
+    """Immutable. Holds the count of each bucket that is in use."""
 
-    __slots__ = ("counts", "first")
+    __slots__ = ("_counts",)
 
-    def __init__(self, first: int = 0, counts: NDArray[np.int64] | None = None) -> None:
-        self.first = first
-        self.counts = np.zeros(0, np.int64) if counts is None else counts
+    def __init__(self, counts: dict[int, int] | None = None) -> None:
+        self._counts = counts or {}
 
     @classmethod
-    def of(cls, seconds: NDArray[np.float64], low: float, high: float) -> Histogram:
-        """`bucket_of` for a whole batch, given its minimum and maximum."""
+    def of(cls, seconds: Sequence[float]) -> Histogram:
+        return cls(dict(Counter(map(bucket_of, seconds))))
+
+    @classmethod
+    def of_array(cls, seconds: Floats, low: float, high: float) -> Histogram:
+        """For a large batch, given its minimum and maximum."""
         if low < _SHORTEST or high > _LONGEST:
             seconds = seconds.clip(_SHORTEST / 1.005, _LONGEST)
         first = max(0, bucket_of(low) - 1)  # numpy's logarithm may round the other way
         scaled = np.log(seconds)
         scaled *= _PER_E_FOLD
         scaled += _OFFSET - first
-        return cls(first, np.bincount(scaled.astype(np.intp)))
+        counts = np.bincount(scaled.astype(np.intp))
+        (used,) = counts.nonzero()
+        return cls.from_sparse((used + first).tolist(), counts[used].tolist())
 
     @classmethod
     def from_sparse(cls, buckets: Sequence[int], counts: Sequence[int]) -> Histogram:
-        if not len(buckets):
-            return cls()
-        index = np.asarray(buckets)
-        first = int(index.min())
-        dense = np.zeros(int(index.max()) - first + 1, np.int64)
-        dense[index - first] = counts
-        return cls(first, dense)
+        return cls(dict(zip(buckets, counts, strict=True)))
 
     def sparse(self) -> tuple[list[int], list[int]]:
         """The used buckets and their counts."""
-        used = np.flatnonzero(self.counts)
-        return (used + self.first).tolist(), self.counts[used].tolist()
+        buckets = sorted(filter(self._counts.get, self._counts))
+        return buckets, list(map(self._counts.__getitem__, buckets))
 
     def __add__(self, other: Histogram) -> Histogram:
-        if not len(self.counts) or not len(other.counts):
-            return self if len(self.counts) else other
-        first = min(self.first, other.first)
-        end = max(self.first + len(self.counts), other.first + len(other.counts))
-        counts = np.zeros(end - first, np.int64)
-        for part in (self, other):
-            counts[part.first - first : part.first - first + len(part.counts)] += part.counts
-        return Histogram(first, counts)
+        if not self._counts or not other._counts:
+            return self if self._counts else other
+        counts = self._counts.copy()
+        for bucket, count in other._counts.items():
+            counts[bucket] = counts.get(bucket, 0) + count
+        return Histogram(counts)
 
     def without(self, earlier: Histogram) -> Histogram:
         """The calls that have been added since it was `earlier`."""
-        remaining = self + Histogram(earlier.first, -earlier.counts)
-        return Histogram(remaining.first, remaining.counts.clip(0))
+        return Histogram(dict(Counter(self._counts) - Counter(dict(zip(*earlier.sparse(), strict=True)))))
+
+    def without_longest(self) -> Histogram:
+        return self.without(Histogram({max(self._counts, default=0): 1}))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Histogram) and self.sparse() == other.sparse()
@@ -84,15 +85,17 @@ class Histogram:
 
     def percentile(self, percent: float) -> float | None:
         """The shortest duration that at least `percent` of the calls do not exceed."""
-        if not len(self.counts):
+        buckets, counts = self.sparse()
+        if not buckets:
             return None
-        cumulative = self.counts.cumsum()
-        rank = max(1, math.ceil(round(int(cumulative[-1]) * percent / 100, 9)))
-        return float(_middles(np.asarray(self.first + cumulative.searchsorted(rank))))
+        cumulative = list(accumulate(counts))
+        rank = max(1, math.ceil(round(cumulative[-1] * percent / 100, 9)))
+        return _middle(buckets[bisect_left(cumulative, min(rank, cumulative[-1]))])
 
     def deviation(self) -> float | None:
         """The standard deviation of the calls, as far as the buckets resolve it."""
-        if self.counts.sum() < 2:
+        if (calls := sum(self._counts.values())) < 2:
             return None
-        middles = _middles(np.arange(self.first, self.first + len(self.counts)))
-        return math.sqrt(np.cov(middles, fweights=self.counts))
+        middles = [(_middle(bucket), count) for bucket, count in self._counts.items()]
+        mean = sum(middle * count for middle, count in middles) / calls
+        return math.sqrt(sum((middle - mean) ** 2 * count for middle, count in middles) / (calls - 1))

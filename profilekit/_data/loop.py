@@ -7,20 +7,16 @@ paid once, unless spikes of that size also come in between, as validations and l
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from .arrays import Floats, np
 from .keys import Path, in_pause
 from .tallies import Section, ratio
 
 if TYPE_CHECKING:
     from .figures import Figures, Point
-
-Floats = NDArray[np.float64]
 
 UNTRACKED: Path = ()
 
@@ -31,6 +27,17 @@ _SLOW = 1.5
 _WARM_UP_REACH = 0.35
 # An excess at either end is one of the loop's own spikes if it is at most this many times the largest.
 _LIKE_A_SPIKE = 1.5
+
+
+class Segments(NamedTuple):
+    """One entry for each two neighbouring points of the history that lie in the loop."""
+
+    steps: Floats
+    seconds: Floats
+    """A row like `Loop.own`, on the host's clock."""
+    last_steps: Floats
+    trainings: Floats
+    """Which training it lies in, counted from 0; -1 if it has a part in two."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +56,7 @@ class Loop:
     units: dict[str, float]
     span: tuple[float, float]
     """Elapsed times between which the latest process was surely in the loop."""
-    segment_steps: Floats = field(default_factory=lambda: np.zeros(0))
-    segment_seconds: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    """Between each two points of the history that lie in the loop: the steps, and a row like `own`."""
-    segment_ends: Floats = field(default_factory=lambda: np.zeros(0))
-    """The step at which each ends."""
-    segment_trainings: Floats = field(default_factory=lambda: np.zeros(0))
-    """Which training each lies in, counted from 0; -1 if it has a part in two."""
+    segments: Segments | None = None
     gc_share: float = 0.0
     on_host: dict[Path, float] | None = None
     """If `own` is on a device's clock: the same on the host's."""
@@ -110,7 +111,7 @@ def find_loop(figures: Figures) -> Loop:
     own, steps = own_times(figures), figures.step - figures.start_step
     start = figures.loop_marks.start
     steps_seen = steps_in_order(figures, start.elapsed if start else 0.0)
-    if steps <= 0 or not steps_seen:
+    if steps <= 0 or not steps_seen or (steps == 1 and not figures.loop_marks.resumes):
         return _loop_without_history(figures, own, max(0, steps))
     paths, marks = list(own), figures.loop_marks
     origin = replace(steps_seen[0], elapsed=0.0, sections=())
@@ -169,10 +170,7 @@ def find_loop(figures: Figures) -> Loop:
         setup=by_path(setup),
         units=_units(figures, steps_seen) if after.any() else dict(figures.units),
         span=(span[0].elapsed, span[1].elapsed if span[1] else figures.elapsed),
-        segment_steps=widths[body],
-        segment_seconds=seconds[body],
-        segment_ends=reached[1:][body].astype(float),
-        segment_trainings=trainings[body],
+        segments=Segments(widths[body], seconds[body], reached[1:][body].astype(float), trainings[body]),
         gc_share=min(1.0, max(0.0, ratio(collecting, measured) or 0.0)),
     )
 

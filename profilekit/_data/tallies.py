@@ -7,9 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .histogram import Histogram
 from .keys import Path
 from .maps import FrozenMap, PathMap
@@ -128,13 +125,13 @@ class Value:
     nonfinite: int = 0
 
     @classmethod
-    def of(cls, batch: NDArray[np.float64]) -> Value:
+    def of(cls, batch: list[float]) -> Value:
         """The batch must not be empty."""
-        finite = batch[np.isfinite(batch)]
-        with np.errstate(all="ignore"):  # a sum of huge values may overflow
-            total = float(finite.sum())
-        low, high = (float(finite.min()), float(finite.max())) if len(finite) else (None, None)
-        return cls(len(batch), float(batch[-1]), low, high, total, len(batch) - len(finite))
+        total = sum(batch)
+        finite = batch if math.isfinite(total) else list(filter(math.isfinite, batch))
+        low, high = min(finite, default=None), max(finite, default=None)
+        total = total if finite is batch else sum(finite, 0.0)
+        return cls(len(batch), batch[-1], low, high, total, len(batch) - len(finite))
 
     @property
     def mean(self) -> float | None:

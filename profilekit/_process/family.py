@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import atexit
-import hashlib
-import inspect
-import multiprocessing
-import multiprocessing.util
+import functools
 import os
+import sys
 import threading
-import traceback
 import types
 from collections.abc import Callable
 from typing import Any
+
+from .._imports import while_imported
 
 FOLDER_PREFIX = "profilekit-"
 
@@ -20,32 +19,42 @@ FOLDER_PREFIX = "profilekit-"
 _head = types.SimpleNamespace(pid=os.getpid())
 
 
+# What is to be handed down, until the program imports multiprocessing.
+_waiting: dict[str, Any] = {}
+
+
+def _process(which: str) -> Any:
+    """multiprocessing's `current` or `parent` process; None if the program has not imported it."""
+    module = sys.modules.get("multiprocessing.process")
+    return getattr(module, f"{which}_process")() if hasattr(module, "_current_process") else None
+
+
 def is_importing_main() -> bool:
     """A spawned child first runs the top level of the main script again, and has no parent yet."""
-    return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
+    return bool(getattr(_process("current"), "_inheriting", False))
 
 
 def is_bare_fork() -> bool:
     """Whether the program made this process with `os.fork`, and not with multiprocessing."""
-    return os.getpid() != _head.pid and multiprocessing.parent_process() is None and not is_importing_main()
+    return os.getpid() != _head.pid and _process("parent") is None and not is_importing_main()
 
 
 def is_inside_multiprocessing() -> bool:
     """For a fork hook, which runs before multiprocessing has told the child what it is."""
-    modules = (
-        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    return any(name.startswith("multiprocessing.") for name in modules)
+    frame: Any = sys._getframe()  # noqa: SLF001
+    while frame and not str(frame.f_globals.get("__name__")).startswith("multiprocessing."):
+        frame = frame.f_back
+    return frame is not None
 
 
 def is_child() -> bool:
-    return is_importing_main() or multiprocessing.parent_process() is not None or os.getpid() != _head.pid
+    return is_importing_main() or _process("parent") is not None or os.getpid() != _head.pid
 
 
 def parent_pid() -> int:
     # Under forkserver, the parent that matters is not the process that forked.
-    parent = multiprocessing.parent_process()
-    return (parent and parent.pid) or os.getppid()
+    parent = _process("parent")
+    return int((parent and parent.pid) or os.getppid())
 
 
 def is_daemon(ancestors: list[int]) -> bool:
@@ -76,7 +85,19 @@ def inherited(name: str, default: Any = None) -> Any:
 
 
 def _handed_down() -> dict[str, Any]:
-    return getattr(multiprocessing.current_process(), "_config", {})
+    config: dict[str, Any] | None = getattr(_process("current"), "_config", None)
+    if config is None:
+        _listen_for_multiprocessing()
+        return _waiting
+    config.update(_waiting)
+    _waiting.clear()
+    return config
+
+
+@functools.cache
+def _listen_for_multiprocessing() -> None:
+    if not while_imported("multiprocessing", "", _handed_down):
+        import multiprocessing  # noqa: F401
 
 
 def shared_folder() -> str:
@@ -89,7 +110,11 @@ def shared_folder() -> str:
         # Not `tempfile.gettempdir()`: it raises if it can write nowhere, and fixes the program's own choice.
         places = [*map(os.environ.get, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp", "/dev/shm"]
         root = next((place for place in places if place and os.access(place, os.W_OK | os.X_OK)), "/tmp")
-        secret = hashlib.sha256(b"profilekit" + multiprocessing.current_process().authkey).hexdigest()
+        secret = os.urandom(12).hex()
+        if process := _process("current"):
+            import hashlib
+
+            secret = hashlib.sha256(b"profilekit" + process.authkey).hexdigest()
         hand_down(folder=os.path.join(os.path.abspath(root), FOLDER_PREFIX + secret[:24]))
     return str(inherited("folder"))
 
@@ -100,7 +125,9 @@ def at_exit(callback: Callable[[], object], priority: int) -> Callable[[], None]
     A multiprocessing child may skip `atexit`, but it runs its finalisers, highest priority first:
     those below zero after its own children have ended.
     """
-    if multiprocessing.parent_process() is not None or priority < 0:
+    if _process("parent") is not None or (priority < 0 and _process("current")):
+        import multiprocessing.util
+
         return multiprocessing.util.Finalize(None, callback, exitpriority=priority).cancel
     pid = os.getpid()
 

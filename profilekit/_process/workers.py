@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ctypes
 import glob
+import itertools
 import json
 import math
 import mmap
@@ -23,8 +24,6 @@ import time
 import weakref
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from .._data.figures import Figures
 from .._data.histogram import BUCKETS, Histogram, bucket_of
@@ -64,20 +63,31 @@ class WorkerFile(Observer):
         self._slots: dict[object, int] = {}
         if "t" in sys.abiflags:  # with a GIL, `+=` on a cell cannot be interrupted
             vars(self).update(
-                {name: _locked(getattr(self, name)) for name in ("closed", "recorded", "counted")}
+                {name: _locked(getattr(self, name)) for name in ("called", "closed", "recorded", "counted")}
             )
 
     def __str__(self) -> str:
         return "passing a worker's times to its parent"
 
     def closed(self, stack: Stack, timer: Timer, span: Span, note: object) -> None:
-        if at := self._slot(_SECTION, timer.path):
-            cells, call = self._cells, span.call
-            cells[at + _TOTAL] += span.seconds
-            cells[at + _FAULTS] += span.failed
-            if call is not None:
-                self._extend_range(at, call)
-                cells[at + _BUCKET_0 + bucket_of(call)] += 1
+        if span.call is not None:
+            self.called(stack, timer, span.call, span.end)
+        if (span.call != span.seconds or span.failed) and (at := self._slot(_SECTION, timer.path)):
+            self._cells[at + _TOTAL] += span.seconds - (span.call or 0.0)
+            self._cells[at + _FAULTS] += span.failed
+
+    def called(self, stack: Stack, timer: Timer, seconds: float, end: float) -> None:
+        at, cells = self._slots.get(timer), self._cells
+        if not at or cells[_CLOSED]:
+            if not (at := self._slot(_SECTION, timer.path)):
+                return
+            cells = self._cells
+            if stack.is_foreground:  # such timers are few, and hash faster than their paths
+                self._slots[timer] = at
+        cells[at] += seconds
+        cells[at + _BUCKET_0 + bucket_of(seconds)] += 1.0
+        if not cells[at + _MIN] <= seconds <= cells[at + _MAX]:
+            self._extend_range(at, seconds)
 
     def recorded(self, key: Key, value: float) -> None:
         if at := self._slot(_VALUE, key):
@@ -264,7 +274,7 @@ def _read_file(path: str) -> Figures | None:
 
 def _parse(data: bytes) -> Figures:
     """A slot that is still being written is left for next time."""
-    cells = np.frombuffer(data, count=len(data) // 8)
+    cells: Any = memoryview(data[: len(data) // 8 * 8]).cast("d")
     if len(cells) >= _FLAGS and cells[_WITHDRAWN]:
         return Figures()
     sections: dict[Path, Section] = {}
@@ -283,10 +293,9 @@ def _parse(data: bytes) -> Figures:
         if kind == _VALUE:
             values[Key(*name)] = Value(int(count), last, low, high, total, int(faults))
         elif kind == _SECTION:
-            counts = cells[figures_at + _BUCKET_0 : at]
-            used = np.flatnonzero(counts)
-            histogram = Histogram.from_sparse(used.tolist(), counts[used].tolist())
-            section = Section(int(counts.sum()), total, low, high, histogram, int(faults))
+            counts = cells[figures_at + _BUCKET_0 : at].tolist()
+            used = {bucket: int(counts[bucket]) for bucket in itertools.compress(range(BUCKETS), counts)}
+            section = Section(sum(used.values()), total, low, high, Histogram(used), int(faults))
             add_into(sections, [(_path(name), section)])
         else:
             unit, path = name

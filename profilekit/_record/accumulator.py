@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import struct
+import math
 
-import numpy as np
-from numpy.typing import NDArray
-
+from .._data import arrays
 from .._data.histogram import Histogram
 from .._data.maps import FrozenMap
 from .._data.tallies import Section, add_into
@@ -15,11 +13,8 @@ from .timers import BATCH
 
 # What rounding may leave of a total that has been taken back.
 _RESIDUE = 1e-9
-
-
-def as_array(floats: list[float]) -> NDArray[np.float64]:
-    """Faster than `np.array`, which looks at each item twice."""
-    return np.frombuffer(struct.Struct(f"{len(floats)}d").pack(*floats))
+# numpy is faster from this many calls on. It is worth importing only for a whole batch.
+_WORTH_NUMPY = 48
 
 
 class Accumulator:
@@ -122,11 +117,15 @@ def _section_of(
     total = sums.get("total", 0.0)
     low = high = None
     histogram = Histogram()
-    if samples or calls:
-        durations = as_array(samples + calls if calls else samples)
-        total += float(durations[: len(samples)].sum())
-        low, high = float(durations.min()), float(durations.max())
-        histogram = Histogram.of(durations, low, high)
+    durations = samples + calls if calls else samples
+    if len(durations) >= (_WORTH_NUMPY if arrays.is_loaded() else BATCH):
+        array = arrays.as_array(durations)
+        total += float(array[: len(samples)].sum())
+        low, high = float(array.min()), float(array.max())
+        histogram = Histogram.of_array(array, low, high)
+    elif durations:
+        total += math.fsum(samples)
+        low, high, histogram = float(min(durations)), float(max(durations)), Histogram.of(durations)
     return Section(
         count=len(samples) + len(calls),
         total=total,

@@ -8,13 +8,12 @@ tries to compile each new frame; there our code objects are marked to be skipped
 from __future__ import annotations
 
 import functools
-import importlib.machinery
-import os
 import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
 
 from .. import _environment
+from .._imports import while_imported
 from .context import CONTEXT
 
 TYPE_CHECKING = False
@@ -109,28 +108,13 @@ def watch_imports() -> None:
     """Have `notice_imports` called when torch's compiler or JAX is imported.
 
     A decorated function must be marked before Dynamo first meets it, and no code of ours may run between
-    the import and then. This listens at the cached finder of one folder of each library. Unlike a hook in
-    `sys.meta_path`, that leaves every other import, and how these two are loaded, as they were.
+    the import and then.
     """
     if not _skipped.watches_imports:
         _skipped.watches_imports = True
         for library, folder in (("torch", "_dynamo"), ("jax", "_src")):
-            spec = None if library in sys.modules else importlib.machinery.PathFinder.find_spec(library)
-            for root in (spec and spec.submodule_search_locations) or ():
-                _listen_at(os.path.join(root, folder))
-
-
-def _listen_at(folder: str) -> None:
-    importlib.machinery.PathFinder.find_spec("-", [folder])  # puts the folder's finder in the cache
-    finder: Any = sys.path_importer_cache.get(folder)
-    if hasattr(finder, "__dict__"):
-        find_spec = finder.find_spec
-
-        def find_and_notice(*args: Any, **kwargs: Any) -> Any:
-            notice_imports()
-            return find_spec(*args, **kwargs)
-
-        finder.find_spec = find_and_notice
+            if library not in sys.modules:
+                while_imported(library, folder, notice_imports)
 
 
 def skip(code: CodeType, and_callees: bool = False) -> None:

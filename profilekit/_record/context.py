@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container
 
+from .._imports import while_imported
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -15,11 +17,19 @@ TRACING = object()
 class Context:
     """Answers both questions. A program pays only for the libraries that it uses."""
 
-    __slots__ = ("_not_tracing", "_running_loop", "_running_tasks", "_task_of", "must_check")
+    __slots__ = (
+        "_has_noticed_asyncio",
+        "_not_tracing",
+        "_running_loop",
+        "_running_tasks",
+        "_task_of",
+        "must_check",
+    )
 
     def __init__(self) -> None:
         # While this is false no task is running and JAX is absent, so the fast path need not ask.
         self.must_check: object = False
+        self._has_noticed_asyncio = False
         self._running_loop: Callable[[], Any] = lambda: None
         self._task_of: Callable[[Any], object] = lambda loop: None
         self._running_tasks: Container[object] = ()
@@ -42,6 +52,23 @@ class Context:
         return (self._not_tracing is None and task in self._running_tasks) or task is self.caller()
 
     def notice_asyncio(self) -> None:
+        """Start telling tasks apart: now, or once the program imports asyncio."""
+        if not self._has_noticed_asyncio:
+            self._has_noticed_asyncio = True
+            if "asyncio" in sys.modules or not while_imported("asyncio", "", self._expect_asyncio):
+                self._use_asyncio()
+
+    def _expect_asyncio(self) -> None:
+        if not hasattr(sys.modules.get("asyncio"), "current_task"):
+            self.must_check, self._running_loop = True, self._first_running_loop
+
+    def _first_running_loop(self) -> Any:
+        if not hasattr(sys.modules.get("asyncio"), "current_task"):
+            return None
+        self._use_asyncio()
+        return self._running_loop()
+
+    def _use_asyncio(self) -> None:
         import asyncio
 
         self._running_loop, self._task_of = asyncio._get_running_loop, asyncio.current_task  # noqa: SLF001

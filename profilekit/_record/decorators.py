@@ -20,7 +20,6 @@ from .. import _environment
 from . import compilers
 from .block import Block
 from .devices import wait_for
-from .proxies import TrackedCallable, is_known_by_name
 
 Function = Callable[..., Any]
 
@@ -103,6 +102,8 @@ def decorate(block: Block, target: Any, wait: bool) -> Any:
         return functools.wraps(target)(timed(block, target, wait))
     if not callable(target):
         raise TypeError(f"track can decorate only what can be called, not {type(target).__name__}")
+    from .proxies import TrackedCallable, is_known_by_name  # wrapt is slow to import
+
     if inspect.isclass(target) and inspect.isfunction(target.__init__) and not is_known_by_name(target):
         # Under a decorator the name must stay the class's own, for `super` and for pickle.
         target.__init__ = decorate(block, target.__init__, wait)  # type: ignore[method-assign]

@@ -35,6 +35,10 @@ class Observer:
     def closed(self, stack: Stack, timer: Timer, span: Span, note: object) -> None:
         """A span has ended. `add_time` and re-entered keys come here too, with no note."""
 
+    def called(self, stack: Stack, timer: Timer, seconds: float, end: float) -> None:
+        """`closed` for the commonest case: a whole call that did not fail."""
+        self.closed(stack, timer, Span(end - seconds, end, seconds, seconds, False), None)
+
     def cancelled(self, note: object) -> None:
         """A section was taken back, and will not close."""
 

@@ -6,12 +6,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
+from .._data.arrays import as_array, np
 from .._data.keys import Key, pause_keys
 from .._eta import Estimator, Forecast, Pause
 from .._threads import LOCK
-from .accumulator import as_array
 from .timers import Timer
 
 # The estimator has a higher cost per batch than folding has, and a lower one per item.

@@ -312,16 +312,20 @@ class Registry:
         if error is not None:
             accumulator.add("errors", 1)
         if self.observers:
-            self._notify_closed(stack, timer, Span(start, end, seconds, call, error is not None), notes)
+            span = Span(start, end, seconds, call, error is not None)
+            self._notify(lambda observer: observer.closed(stack, timer, span, notes.get(observer)))
 
     def after_fast_close(self, stack: Stack, timer: Timer, now: float) -> None:
         """The fast path has closed a call, and found that there is more to do."""
-        if self.observers:
-            seconds = now - timer.start
-            self._notify_closed(stack, timer, Span(timer.start, now, seconds, seconds, False), {})
+        for observer in self.observers:
+            try:
+                observer.called(stack, timer, now - timer.start, now)
+            except Exception as error:
+                self.drop_observer(observer, error)
         if timer.watched:
             self.progress.note_pause(timer, timer.start)
-        self._after_closing(stack, now, stepped=timer.step_times is not None)
+        if timer.step_times is not None or now >= self.due_at or stack is not stack.thread.stack:
+            self._after_closing(stack, now, stepped=timer.step_times is not None)
         if len(timer.samples) >= BATCH:
             timer.accumulator.fold()
             if not timer.watched and isinstance(
@@ -505,14 +509,6 @@ class Registry:
         self.observers, self._observed_at_edges = observers, any(each.at_edges for each in observers)
         self.set_due_time(self.due_at)
         self.drop_shortcuts()
-
-    def _notify_closed(self, stack: Stack, timer: Timer, span: Span, notes: dict[Any, object]) -> None:
-        """`_notify` for the commonest event, without the cost of a closure."""
-        for observer in self.observers:
-            try:
-                observer.closed(stack, timer, span, notes.get(observer) if notes else None)
-            except Exception as error:
-                self.drop_observer(observer, error)
 
     def _notify(self, call: Callable[[Observer], object]) -> dict[object, object]:
         """Call each observer, and return what each one answered."""

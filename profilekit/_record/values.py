@@ -14,7 +14,7 @@ from .._data.tallies import Section, Value
 from .._errors import ignoring
 from .._notices import warn
 from .._threads import LOCK
-from .accumulator import Accumulator, as_array
+from .accumulator import Accumulator
 from .devices import is_ready, read_scalar
 
 # Reading device scalars is slow enough that a batch of them must be small to take under 1 ms.
@@ -87,7 +87,7 @@ class Values:
             taken = taken if wait else list(takewhile(is_ready, taken))
             floats = _read_all(taken)  # not under the lock: a device may hang
         if taken:
-            batch = Value.of(as_array(floats)) if floats else Value()
+            batch = Value.of(floats) if floats else Value()
             after, count = before + batch if before else batch, len(taken)
             with LOCK:
                 if self._totals.get(key) is before:  # or else another thread has folded these

@@ -37,6 +37,9 @@ class Verbs:
         # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
         self._by_text: dict[Any, Block] = {}
         self._blocks: dict[type, dict[Any, Block]] = {str: self._by_text}
+        # The quickest way for `tic` and `toc`. The keys are kept, so that no other object gets their ids.
+        self._by_id: dict[int, Block] = {}
+        self._keys: list[object] = []
         self._room_for_blocks = 4 * MAX_NAMES
 
     def _block(self, key: Any) -> Block:
@@ -51,7 +54,9 @@ class Verbs:
             return Block(self._link, plain)
         blocks = self._blocks.setdefault(kind, {})
         self._room_for_blocks -= name not in blocks
-        return blocks.setdefault(name, Block(self._link, plain, is_kept=True))
+        self._keys.append(key)
+        block = self._by_id[id(key)] = blocks.setdefault(name, Block(self._link, plain, is_kept=True))
+        return block
 
     def _on_first_use(self) -> None:
         """Connect the link to a run, if that is not done when the object is made."""
@@ -105,7 +110,7 @@ class Verbs:
     @when_compiled()
     def tic(self, key: KeyLike) -> None:
         """Open a section that `toc` will close, for hooks whose start and end are apart."""
-        block = self._block(key)
+        block = self._by_id.get(id(key)) or self._block(key)
         block.__enter__()
         link = self._link
         if link.local is SWITCHED_OFF and len(link.loose_tics) < MAX_NAMES:
@@ -116,9 +121,9 @@ class Verbs:
     @when_compiled(lambda self, key: 0.0)
     def toc(self, key: KeyLike) -> float:
         """Close the section that `tic` opened, and return its seconds."""
-        block = self._block(key)
-        stack = block.fast_stack()
-        if stack.top.exit_token == block.token:
+        block = self._by_id.get(id(key)) or self._block(key)
+        stack = block.stack
+        if stack.top.exit_token is block.token or (stack := block.fast_stack()).top.exit_token == block.token:
             start = stack.top.start
             block.__exit__(None, None, None)
             end: float = stack.last_closed

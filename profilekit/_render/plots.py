@@ -147,15 +147,13 @@ class _Panel(NamedTuple):
 def _section_panel(figures: Figures) -> Iterator[_Panel]:
     """Each path's own time per step, for the largest. Pauses are in the plot above."""
     loop = figures.loop
-    groups = np.array_split(
-        np.arange(len(loop.segment_steps)), max(1, min(_SPANS // 2, len(loop.segment_steps)))
-    )
+    if (segments := loop.segments) is None:
+        return
+    groups = np.array_split(np.arange(len(segments.steps)), max(1, min(_SPANS // 2, len(segments.steps))))
     columns = [(index, path) for index, path in enumerate(loop.own) if not in_pause(path, figures.pause_keys)]
     if len(groups) > 2 and len(columns) > 1:
-        steps = [float(loop.segment_ends[group].mean()) for group in groups]
-        paces = np.array(
-            [loop.segment_seconds[group].sum(0) / loop.segment_steps[group].sum() for group in groups]
-        )
+        steps = [float(segments.last_steps[group].mean()) for group in groups]
+        paces = np.array([segments.seconds[group].sum(0) / segments.steps[group].sum() for group in groups])
         largest = sorted(columns, key=lambda column: -paces[:, column[0]].sum())[: len(_COLOURS)]
         curves = [
             (path_label(path) or "Untracked", steps, paces[:, index].clip(0)) for index, path in largest

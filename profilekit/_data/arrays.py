@@ -1,0 +1,50 @@
+"""numpy, which is imported only once a run has enough figures to need it.
+
+It takes longer to import than all else together. And a script that sets its number of threads before
+importing it must find it not yet imported.
+"""
+
+from __future__ import annotations
+
+import importlib
+import struct
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .._threads import signals_blocked
+
+
+class _Numpy:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        found = vars(self)[name] = getattr(load(), name)
+        return found
+
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+else:
+    np, Floats = _Numpy(), Any
+
+__all__ = ["Floats", "as_array", "is_loaded", "load", "np"]
+
+
+def load() -> Any:
+    """Call this before a report can need numpy: the totals on a signal or at exit must import nothing."""
+    if "numpy" in sys.modules:
+        return importlib.import_module("numpy")
+    with signals_blocked():  # it starts threads
+        return importlib.import_module("numpy")
+
+
+def is_loaded() -> bool:
+    return "bincount" in getattr(sys.modules.get("numpy"), "__dict__", ())
+
+
+def as_array(floats: list[float]) -> Floats:
+    """Faster than `np.array`, which looks at each item twice."""
+    return np.frombuffer(struct.Struct(f"{len(floats)}d").pack(*floats))
