@@ -12,6 +12,7 @@ import enum
 import multiprocessing
 import os
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -26,6 +27,7 @@ import profilekit
 from profilekit import Stat, count, iterate, record, step, tic, toc, track
 
 CALLS, ROUNDS = 20_000, 41
+WHOLE = "a program with one call"
 NOWHERE = open(os.devnull, "w")  # noqa: SIM115
 
 
@@ -279,9 +281,37 @@ def measure(name):
     return row
 
 
+PROGRAMS = {
+    "bare": "pass",
+    "ours": "import profilekit\nprofilekit.track(lambda: None)()",
+    "tqdm": "from tqdm import tqdm\nfor _ in tqdm(range(1)): pass",
+}
+
+
+def whole_program():
+    """From start to exit, over bare Python: one tracked call and its totals, against one bar."""
+    costs = {name: [] for name in PROGRAMS}
+    for _ in range(ROUNDS):
+        for name, source in PROGRAMS.items():
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", source], stderr=NOWHERE, check=True)
+            costs[name].append((time.perf_counter() - began) * 1e3)
+    bare, ours, peer = map(statistics.median, costs.values())
+    return [
+        WHOLE,
+        f"{ours - bare:.0f} ms",
+        "tqdm",
+        f"{peer - bare:.0f} ms",
+        f"{(ours - bare) / (peer - bare):.2f}",
+    ]
+
+
 def main():
     rows = []
-    for name in sys.argv[1:] or CASES:
+    for name in sys.argv[1:] or [*CASES, WHOLE]:
+        if name == WHOLE:
+            rows.append(whole_program())
+            continue
         with profilekit.start(
             total_steps=10**9, outputs=[profilekit.Console(NOWHERE)], enabled="disabled" not in name
         ):

@@ -10,7 +10,6 @@ import importlib
 from ._data.keys import Stat
 from ._default import expect, finish, load_state_dict, snapshot, start, state_dict
 from ._default import verbs as _verbs
-from ._threads import signals_blocked as _signals_blocked
 
 # Here and in the modules that load with this one: importing `typing` would double the time.
 TYPE_CHECKING = False

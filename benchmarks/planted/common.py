@@ -1,4 +1,4 @@
-"""What the scripts share. None of them knows of profilekit.
+"""What the scripts share. Only those for the fake GPU know of profilekit.
 
 Each marks its planted cause with a comment, `# cause: NAME`, on the line or lines that should be named;
 `# cause: NAME, no line` if any line will do. `FIXED=1` takes that cause out, and leaves any second one.

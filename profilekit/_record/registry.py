@@ -403,6 +403,7 @@ class Registry:
             if not self.progress.by_hand:
                 self.count_steps_by_hand()
                 self.progress.begin(*self.progress.beginning)
+            thread.stack.stepping = self if thread.is_foreground else None
         return True
 
     def count_steps_by_hand(self) -> None:

@@ -130,7 +130,18 @@ class Reentry:
 class Stack:
     """The open sections of one thread or task: `top` and its ancestry."""
 
-    __slots__ = ("clock", "last_closed", "reentries", "registry", "root", "task", "thread", "timers", "top")
+    __slots__ = (
+        "clock",
+        "last_closed",
+        "reentries",
+        "registry",
+        "root",
+        "stepping",
+        "task",
+        "thread",
+        "timers",
+        "top",
+    )
 
     def __init__(self, root: Timer, thread: Any = None, registry: Any = None) -> None:
         self.top = self.root = root
@@ -143,6 +154,8 @@ class Stack:
         # Its `ThreadState`, its `Registry` and that one's clock, at hand for the fast path. The clock is
         # read once at each opening and closing, so GPU timing puts a function of its own there.
         self.thread = thread
+        # The registry again, while `step()` needs no preparation in this stack.
+        self.stepping: Any = None
         self.registry = registry
         self.clock: Callable[[], float] = registry.clock if registry else float
 
@@ -163,6 +176,7 @@ class Stack:
 
     def drop_shortcuts(self) -> None:
         """Make the next opening and closing of each path go through the registry."""
+        self.stepping = None
         for timer in (self.root, *self.timers):
             timer.shortcuts, timer.shortcut_parent, timer.unchecked_until = {}, None, -math.inf
 

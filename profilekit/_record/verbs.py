@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     I = TypeVar("I", bound=Iterable[Any])  # noqa: E741
 
 
+# `True` and `1.0` equal it too, and must be checked like any other number.
+_ONE = 1
+
+
 def _untracked(self: object, key: object, wait: bool = False) -> object:
     # Dynamo keeps its graph across this one context manager only.
     return key if callable(key) else contextlib.nullcontext()
@@ -37,9 +41,6 @@ class Verbs:
         # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
         self._by_text: dict[Any, Block] = {}
         self._blocks: dict[type, dict[Any, Block]] = {str: self._by_text}
-        # The quickest way for `tic` and `toc`. The keys are kept, so that no other object gets their ids.
-        self._by_id: dict[int, Block] = {}
-        self._keys: list[object] = []
         self._room_for_blocks = 4 * MAX_NAMES
 
     def _block(self, key: Any) -> Block:
@@ -54,9 +55,7 @@ class Verbs:
             return Block(self._link, plain)
         blocks = self._blocks.setdefault(kind, {})
         self._room_for_blocks -= name not in blocks
-        self._keys.append(key)
-        block = self._by_id[id(key)] = blocks.setdefault(name, Block(self._link, plain, is_kept=True))
-        return block
+        return blocks.setdefault(name, Block(self._link, plain, is_kept=True))
 
     def _on_first_use(self) -> None:
         """Connect the link to a run, if that is not done when the object is made."""
@@ -110,7 +109,7 @@ class Verbs:
     @when_compiled()
     def tic(self, key: KeyLike) -> None:
         """Open a section that `toc` will close, for hooks whose start and end are apart."""
-        block = self._by_id.get(id(key)) or self._block(key)
+        block = self._block(key)
         block.__enter__()
         link = self._link
         if link.local is SWITCHED_OFF and len(link.loose_tics) < MAX_NAMES:
@@ -121,9 +120,9 @@ class Verbs:
     @when_compiled(lambda self, key: 0.0)
     def toc(self, key: KeyLike) -> float:
         """Close the section that `tic` opened, and return its seconds."""
-        block = self._by_id.get(id(key)) or self._block(key)
-        stack = block.stack
-        if stack.top.exit_token is block.token or (stack := block.fast_stack()).top.exit_token == block.token:
+        block = self._block(key)
+        stack = block.fast_stack()
+        if stack.top.exit_token == block.token:
             start = stack.top.start
             block.__exit__(None, None, None)
             end: float = stack.last_closed
@@ -192,27 +191,27 @@ class Verbs:
     @when_compiled()
     def step(self, n: int = 1) -> None:
         """Advance by `n` steps, samples or tokens. From the first call on, only these calls count."""
-        if type(n) is not int or n < 0:
-            n = whole_number("the n of step(n)", n)
         try:
             stack = self._link.local.stack
         except AttributeError:
             stack = SLOW_PATH
-        registry = stack.registry
-        is_ready = registry is not None and stack.thread.is_foreground and registry.progress.by_hand
-        if not is_ready or (CONTEXT.must_check and CONTEXT.tracing()):
-            registry = None if stack is OFF else self._link.find_registry()
-            if registry is None or not registry.prepare_step_by_hand():
+        registry = stack.stepping
+        if n is not _ONE or registry is None or (CONTEXT.must_check and CONTEXT.tracing()):
+            n = n if type(n) is int and n >= 0 else whole_number("the n of step(n)", n)
+            if registry is None or CONTEXT.tracing():
+                registry = None if stack is OFF else self._link.find_registry()
+                if registry is None or not registry.prepare_step_by_hand():
+                    return
+            if not n:
                 return
-        if n:
-            progress = registry.progress
-            times, now = progress.step_times, registry.clock()
-            if n == 1:
-                times.append(now)
-            else:
-                progress.add_steps(n, now)
-            if now >= registry.due_at or len(times) >= progress.limit:
-                registry.run_due_work(now, True)
+        progress, clock = registry.progress, registry.clock
+        times, now = progress.step_times, clock()
+        if n == 1:
+            times.append(now)
+        else:
+            progress.add_steps(n, now)
+        if now >= registry.due_at or len(times) >= progress.limit:
+            registry.run_due_work(now, True)
 
 
 def _name_of(target: Any) -> str | None:

@@ -1,0 +1,13 @@
+"""The host waits for the loss outside every section."""
+
+from common import timed
+from fake_gpu import cuda
+
+from profilekit import Stat, track
+
+with timed():
+    for _ in range(80):
+        with track(Stat.TRAIN_STEP):
+            cuda.launch(0.04)  # cause: compute, no line
+        cuda.synchronize()
+    cuda.synchronize()
