@@ -31,8 +31,8 @@ CONSTANTS = [
     "pace._BETTER_FIT",
     "pauses._RECENT_COSTS",
     "pauses._AGREEING_ERRORS",
-    "pace._STANDS_OUT",
-    "pace._ONE_OFFS",
+    "spikes._STANDS_OUT",
+    "spikes._ONE_OFFS",
 ]
 
 

@@ -1,0 +1,109 @@
+"""Finds single slow steps, and tells unmarked pauses from stalls."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from .bins import END, GAP_END, GAP_SECONDS, GAP_STEPS, SECONDS, Floats, differences, quantile
+from .pauses import MAX_SIGHTINGS, SAME_INTERVAL, PauseHistory, Sighting
+
+# A spike is this many times the typical bin's deviation: four standard deviations of normal noise.
+_STANDS_OUT = 6
+# Spikes within this factor of each other can be the same pause.
+_ALIKE = 2
+# One that exceeds its kind by this factor holds a second pause as well.
+_SHARED = 1.25
+# Off any cadence, a stall is a one-off until more than this many of its size have come.
+_ONE_OFFS = 2
+# A cadence shows from the start of the run, so only the first few spikes can begin one.
+_FIRST_SPIKES = 16
+
+
+class Spikes(NamedTuple):
+    # Each bin's seconds without them.
+    seconds: Floats
+    regular: list[PauseHistory]
+    # The others' seconds: of each that is to be projected, and of all that are not.
+    recurring: list[float]
+    one_off: float
+
+
+def find_spikes(bins: Floats, origin: float) -> Spikes:
+    excess = _excess(bins, origin)
+    gaps = np.array([bins[:, GAP_END], bins[:, GAP_STEPS], excess]).T[excess > 0]
+    left = [Sighting(end - steps, steps, 0.0, seconds) for end, steps, seconds in gaps.tolist()]
+    regular = []
+    while chain := _strongest_chain(left, origin, float(bins[-1, END])):
+        regular.append(PauseHistory(origin, apart=True, sightings=_take(left, chain)[-MAX_SIGHTINGS:]))
+    sizes = sorted((spike.seconds for spike in left), reverse=True)
+    recurring = [min(size, sizes[_ONE_OFFS]) for size in sizes] if len(sizes) > _ONE_OFFS else []
+    return Spikes(bins[:, SECONDS] - excess, regular, recurring, sum(sizes) - sum(recurring))
+
+
+def _excess(bins: Floats, origin: float) -> Floats:
+    """The seconds of each bin's spike, or zero. The first bin is warm-up, and has none."""
+    if len(bins) < 4:
+        return np.zeros(len(bins))
+    steps, seconds = differences(bins[:, END], origin), bins[:, SECONDS]
+    others = steps - bins[:, GAP_STEPS]
+    paces = np.divide(seconds - bins[:, GAP_SECONDS], others, out=seconds / steps, where=2 * others >= steps)
+    # The median of five neighbours follows a change of pace and ignores a spike.
+    mirrored = np.concatenate([paces[3:1:-1], paces[2:3], paces[1:], paces[-2:-4:-1]])
+    usual = np.sort([mirrored[shift : shift + len(bins)] for shift in range(5)], axis=0)[2]
+    usual_gap = usual * bins[:, GAP_STEPS]
+    in_gap, in_bin = bins[:, GAP_SECONDS] - usual_gap, seconds - usual * steps
+    # What most bins have is part of the pace, so it raises the bar.
+    bar = _STANDS_OUT * max(quantile(abs(in_gap[1:]), 0.5), quantile(abs(in_bin), 0.5))
+    found = in_gap > np.maximum(bar, usual_gap / 2)
+    found[0] = False
+    # The slowest gap may hide a second spike in its bin.
+    return np.where(found, np.minimum(np.where(in_bin - in_gap > bar, in_bin, in_gap), seconds), 0.0)
+
+
+def _strongest_chain(spikes: list[Sighting], origin: float, step: float) -> list[int]:
+    places = [spike.step - origin for spike in spikes]
+    sizes = sorted(spike.seconds for spike in spikes)
+    best: list[int] = []
+    most = 0.0
+    for first in range(min(len(spikes), _FIRST_SPIKES)):
+        if chain := _chain(spikes, places, first, step - origin):
+            smallest = min(spikes[link].seconds for link in chain)
+            # Among many spikes as large, a short chain is chance.
+            rivals = len(sizes) - bisect_left(sizes, smallest) - len(chain)
+            if rivals <= (len(chain) - 1) ** 2 and smallest * len(chain) > most:
+                best, most = chain, smallest * len(chain)
+    return best
+
+
+def _chain(spikes: list[Sighting], places: list[float], first: int, until: float) -> list[int]:
+    """The spikes at the multiples of the first one's place, if at most one in four is missing."""
+    chain, every, turn = [first], places[first], 1
+    while 4 * len(chain) >= 3 * turn:
+        turn += 1
+        last = spikes[chain[-1]]
+        due, reach = turn * every, SAME_INTERVAL * every + 2 * last.steps
+        least = min(last.seconds, spikes[first].seconds) / _ALIKE
+        near = range(bisect_left(places, due - reach, chain[-1] + 1), bisect_left(places, due + reach))
+        if misses := [(abs(places[index] - due), index) for index in near if spikes[index].seconds > least]:
+            chain.append(min(misses)[1])
+            every = places[chain[-1]] / turn
+        elif due + reach >= until:
+            alike = len(chain) > 2 or last.seconds <= _ALIKE * spikes[first].seconds
+            return chain if len(chain) > 1 and alike else []
+    return []
+
+
+def _take(spikes: list[Sighting], chain: list[int]) -> tuple[Sighting, ...]:
+    """Remove the chain's spikes, but for the share of any other pause that fell in the same bin."""
+    usual = sorted(spikes[link].seconds for link in chain)[(len(chain) - 1) // 2]
+    taken = []
+    for link in reversed(chain):
+        spike = spikes.pop(link)
+        if spike.seconds > _SHARED * usual:
+            spikes.insert(link, spike._replace(seconds=spike.seconds - usual))
+            spike = spike._replace(seconds=usual)
+        taken.append(spike)
+    return tuple(reversed(taken))
