@@ -3,5 +3,6 @@
 from .estimator import Estimator
 from .forecast import Forecast
 from .pauses import Pause
+from .plan import Plan
 
-__all__ = ["Estimator", "Forecast", "Pause"]
+__all__ = ["Estimator", "Forecast", "Pause", "Plan"]

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .bins import END, Floats, StepBins, differences
 from .codec import decode, encode
+from .fit import Fit, fit_bins
 from .forecast import Forecast, by_steps, schedules_of
-from .pace import Pace, fit_pace
 from .pauses import Declared, Pause, PauseHistory, Sighting
-from .spikes import find_spikes
+from .plan import Plan
 
 # Real loops have a handful of pauses. The time of any that are dropped stays in the pace.
 _MAX_KEYS = 16
-
-
-class _Fit(NamedTuple):
-    until: float
-    pace: Pace
-    unmarked: list[PauseHistory]
 
 
 class Estimator:
@@ -32,7 +26,7 @@ class Estimator:
         self._steps_seen = StepBins(float(step))
         self._time = elapsed
         self._histories: dict[str, PauseHistory] = {}
-        self._fitted: _Fit | None = None
+        self._fitted: dict[tuple[float, Plan], Fit] = {}
         self._resumed = False
 
     @property
@@ -51,7 +45,8 @@ class Estimator:
             seconds[-1] = max(0.0, seconds[-1] - apart)
         if self._resumed:
             # The new process warms up again.
-            seconds[0] = min(seconds[0], self._fit().pace.over(steps[0] - self._steps_seen.step))
+            pace = self._fit(Plan(int(steps[0]))).pace
+            seconds[0] = min(seconds[0], pace.between(self.step, steps[0]))
             self._resumed = False
         self._steps_seen.extend(steps, seconds)
         self._time = float(times[-1])
@@ -72,22 +67,24 @@ class Estimator:
         declared = Declared(every_steps, seconds)
         self._keep(key, replace(self._history(key), recurs=True, apart=True, declared=declared))
 
-    def forecast(self, now: float, total: int, current: Sequence[Pause] = ()) -> Forecast | None:
+    def forecast(self, now: float, plan: Plan, current: Sequence[Pause] = ()) -> Forecast | None:
         """`current` are the pauses since the last mark, finished or still open."""
         if not len(self._steps_seen.bins):
             return None
-        step, stride, fit = self._steps_seen.step, self._steps_seen.stride, self._fit()
+        step, stride, fit = self._steps_seen.step, self._steps_seen.stride, self._fit(plan)
         histories, paused, pending = self._with(current)
         closing = {key: history.cost.seconds for key, history in histories.items() if history.recurs}
-        if step >= total:
+        if step >= plan.total:
             for pause in current:
                 closing[pause.key] = max(0.0, closing.get(pause.key, 0.0) - pause.seconds) * pause.open
         schedules = schedules_of([*histories.values(), *fit.unmarked], step, now, fit.pace.seconds)
         # Count down through the step in hand, but no further: how long it overruns says nothing of the rest.
         unmarked = (by_steps(history, step) for history in fit.unmarked)
-        in_hand = fit.pace.over(stride) + sum(each.seconds_before(step + stride) for each in unmarked if each)
+        in_hand = fit.pace.between(step, step + stride) + sum(
+            each.seconds_before(step + stride) for each in unmarked if each
+        )
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
-        return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values(), 0.0))
+        return Forecast(int(step), plan, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 
     def _with(self, current: Sequence[Pause]) -> tuple[dict[str, PauseHistory], float, float]:
         """The histories with these pauses added; the seconds that they have taken, and have yet to."""
@@ -119,6 +116,18 @@ class Estimator:
                 histories[key] = history.with_sighting(presumed, history.recurs)
         return estimator
 
+    def renumbered(self, new_step: Callable[[float], int]) -> Estimator:
+        """For a resume with steps of another size. Pauses keep their places, and the pace is learned anew."""
+        origin, step = new_step(self._steps_seen.origin), new_step(self.step)
+        estimator = Estimator(origin, self._time)
+        estimator._histories = {key: each.renumbered(new_step) for key, each in self._histories.items()}
+        if step > origin:
+            # As the first bin, the old pace counts only until there is another.
+            seconds = (step - origin) * self._fit(Plan(step)).pace.seconds
+            estimator._steps_seen.extend(np.array([float(step)]), np.array([seconds]))
+            estimator._steps_seen.stride, estimator._resumed = self._steps_seen.stride, self._resumed
+        return estimator
+
     def _history(self, key: str) -> PauseHistory:
         return self._histories.get(key) or PauseHistory(self._steps_seen.origin)
 
@@ -137,7 +146,7 @@ class Estimator:
 
     def _add_to_pace(self, first: float, last: float, seconds: float) -> None:
         self._steps_seen.add(first, last, seconds)
-        self._fitted = None
+        self._fitted = {}
 
     def _drop_minor_keys(self) -> None:
         def importance(key: str) -> tuple[bool, float]:
@@ -149,12 +158,11 @@ class Estimator:
         for key in sorted(unproven, key=importance, reverse=True)[_MAX_KEYS:]:
             self.forget(key)
 
-    def _fit(self) -> _Fit:
-        """Depends on the full bins alone, so it is done again only when one more has filled."""
-        bins, origin = self._steps_seen.full_bins(), self._steps_seen.origin
-        until = float(bins[-1, END])
-        if self._fitted is None or self._fitted.until != until:
-            spikes = find_spikes(bins, origin)
-            pace = fit_pace(differences(bins[:, END], origin), spikes)
-            self._fitted = _Fit(until, pace, spikes.regular)
-        return self._fitted
+    def _fit(self, plan: Plan) -> Fit:
+        """Depends on the full bins, so it is done again only when one more has filled or the plan changes."""
+        bins = self._steps_seen.full_bins()
+        inputs = float(bins[-1, END]), plan
+        if inputs not in self._fitted:
+            marked = {sighting.step for each in self._histories.values() for sighting in each.sightings}
+            self._fitted = {inputs: fit_bins(bins, self._steps_seen.origin, plan, marked)}
+        return self._fitted[inputs]

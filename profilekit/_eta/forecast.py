@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .pace import Pace
 from .pauses import PauseHistory
+from .plan import Plan
 
 # A pause that has missed more turns in a row than this is no longer on its cadence.
 _MISSED_TURNS = 2
@@ -72,10 +73,12 @@ def by_steps(history: PauseHistory, step: float) -> PauseSchedule | None:
     return PauseSchedule(last.step + (missed + 1) * every, every, seconds, doubt, last.blur, slip)
 
 
-# The range, in typical errors. It leans late because more can slow a run down than speed it up.
-_EARLY, _LATE = 2, 3.5
-# Even the steadiest real runs wander by about this share.
-_LEAST_DOUBT = 0.002
+# The range, in typical errors. Chance goes either way, but more can slow a run down than speed it up.
+_CHANCE, _FASTER, _SLOWER = 2, 2, 4
+# Even the steadiest real runs change pace by about this share.
+_LEAST_CHANGE = 0.0005
+# A total that is only an estimate may leave this many times more to do, or less.
+_PLAN_DOUBT = 2
 
 
 class Forecast:
@@ -87,21 +90,26 @@ class Forecast:
     def __init__(
         self,
         step: int,
-        total: int,
+        plan: Plan,
         pace: Pace,
         schedules: Sequence[PauseSchedule],
         lead: float,
         closing: float,
     ) -> None:
         """`lead` is what is left of open pauses, less what has been done of the next step."""
+        total = plan.total
         self._step, self._total, self._pace, self._schedules, self._lead = step, total, pace, schedules, lead
         self.closing = closing
         self.seconds = self.low = self.high = self._seconds_to(total)
         if total > step:
             pauses = sum(schedule.seconds_before(total) * schedule.doubt for schedule in schedules)
-            doubt = math.hypot(pace.doubt(total - step), pauses, _LEAST_DOUBT * self.seconds)
-            self.low = max(0.0, self.seconds - _EARLY * doubt)
-            self.high = self.seconds + _LATE * doubt + pace.stalls * (total - step)
+            noise, change = pace.doubts(step, total)
+            chance = _CHANCE * math.hypot(noise, pauses)
+            change = math.hypot(change, _LEAST_CHANGE * self.seconds)
+            self.low = max(0.0, self.seconds - math.hypot(chance, _FASTER * change))
+            self.high = self.seconds + math.hypot(chance, _SLOWER * change) + pace.stalls * (total - step)
+        if plan.is_estimate:
+            self.low, self.high = self.low / _PLAN_DOUBT, self.high * _PLAN_DOUBT
 
     def step_at(self, seconds_from_now: float) -> int:
         """The step that the run will have reached by then."""
@@ -121,4 +129,4 @@ class Forecast:
         if step <= self._step:
             return 0.0
         pauses = sum(schedule.seconds_before(step) for schedule in self._schedules)
-        return max(0.0, self._pace.over(step - self._step) + pauses + self._lead)
+        return max(0.0, self._pace.between(self._step, step) + pauses + self._lead)

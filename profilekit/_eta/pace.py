@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .bins import Floats, quantile
+from .cycle import Cycle
 from .spikes import Spikes
 
-# Bins are compared after smoothing over this many either way, which evens out patterns within an epoch.
+# Bins are compared after smoothing over this many either way, which evens out short swings.
 _SMOOTHING = 6
 # A stretch whose pace lies this many times the noise from a level is not a part of that level.
 _SAME_LEVEL = 2.5
@@ -24,7 +25,7 @@ _BETTER_FIT = 1.5
 
 
 class Pace(NamedTuple):
-    """Seconds per step, after `done` steps."""
+    """Seconds per average step, after `done` of them."""
 
     seconds: float
     done: float
@@ -35,24 +36,33 @@ class Pace(NamedTuple):
     noise: float
     # What the one-off stalls so far would add to each step, if they did recur.
     stalls: float
+    cycle: Cycle | None
 
-    def over(self, steps: float) -> float:
-        """A drift is followed for about as long as it has been seen, and fades beyond that."""
-        ahead = steps / self.done / 2
-        return steps * (self.seconds + self.drift * ahead / (1 + ahead**2))
+    def between(self, first: float, last: float) -> float:
+        """The seconds from the end of one step to the end of another."""
+        work = self._work(first, last)
+        return work * self.seconds + self._drifted(work)
 
-    def doubt(self, steps: float) -> float:
-        """The seconds by which `over` is typically wrong."""
-        drifted = self.over(steps) - steps * self.seconds
+    def doubts(self, first: float, last: float) -> tuple[float, float]:
+        """The seconds by which `between` is typically wrong: by chance, and because the pace changes."""
+        work = self._work(first, last)
         # Noise is in the steps to come, and in the pace that was measured.
-        noise = self.noise * math.sqrt(steps + steps**2 / self.done)
-        return math.hypot(steps * self.scatter, noise, drifted / 2)
+        chance = self.noise * math.sqrt(work + work**2 / self.done)
+        return chance, math.hypot(work * self.scatter, self._drifted(work) / 2)
+
+    def _work(self, first: float, last: float) -> float:
+        return float(self.cycle.work(np.array([first, last]))[0]) if self.cycle else last - first
+
+    def _drifted(self, work: float) -> float:
+        """A drift is followed for about as long as it has been seen, and fades beyond that."""
+        ahead = work / self.done / 2
+        return work * self.drift * ahead / (1 + ahead**2)
 
 
-def fit_pace(steps: Floats, spikes: Spikes) -> Pace:
-    """`steps` are each bin's. The first bin is warm-up, and counts only while it is alone."""
+def fit_pace(steps: Floats, spikes: Spikes, cycle: Cycle | None) -> Pace:
+    """`steps` are each bin's work. The first bin is warm-up, and counts only while it is alone."""
     first = min(1, len(steps) - 1)
-    bins = _Bins(steps[first:], spikes.seconds[first:])
+    bins = _Bins(steps[first:], spikes.seconds[first:], cycle.period if cycle else 0.0)
     latest, usual = bins.level_near(float(bins.smooth[-1 - bins.reach // 2])), bins.level_near(bins.median)
     share = float(bins.steps @ (abs(bins.smooth - latest) < abs(bins.smooth - usual))) / bins.done
     pace = latest + (usual - latest) * math.exp(-((share / _LASTING) ** 4))
@@ -65,11 +75,12 @@ def fit_pace(steps: Floats, spikes: Spikes) -> Pace:
         scatter=max(bins.scatter(pace), pace / (len(steps) + 1) ** 2),  # a few steps may agree by chance
         noise=math.hypot(bins.step_noise, math.hypot(*spikes.recurring) / math.sqrt(bins.done)),
         stalls=spikes.one_off / bins.done,
+        cycle=cycle,
     )
 
 
 class _Bins:
-    def __init__(self, steps: Floats, seconds: Floats) -> None:
+    def __init__(self, steps: Floats, seconds: Floats, period: float) -> None:
         self.steps, self.seconds, self.paces = steps, seconds, seconds / steps
         self.ends = np.cumsum(steps)
         self.done = float(self.ends[-1])
@@ -77,7 +88,9 @@ class _Bins:
         self.lateness = (self.ends - steps / 2) / self.done
         # Nearly even, which is best against noise, but vanishing at the start, where warm-up lingers.
         self.weights = steps * np.sqrt(self.lateness)
-        self.reach = reach = max(1, min(_SMOOTHING, len(steps) // 16))
+        # Smoothing over a cycle's period evens out what its shape has missed.
+        per_period = min(round(period / self.done * len(steps)), len(steps) // 4)
+        self.reach = reach = max(1, min(_SMOOTHING, len(steps) // 16), per_period)
         triangle = reach - abs(np.arange(1.0 - reach, reach))
         self.smooth = np.convolve(seconds, triangle, "same") / np.convolve(steps, triangle, "same")
         # The upper quartile: swings that keep coming are noise, but a few changes of level are not.
@@ -95,8 +108,8 @@ class _Bins:
         # Until the run first came near this pace it was warming up, unless that took half of it.
         warm = min(int(np.argmax(distances <= max(self.noise, distances.min()))), len(weights) // 2)
         strayed = float(weights[warm:] @ distances[warm:] / weights[warm:].sum())
-        # Noise alone strays by half of its swings, and averages out.
-        return math.sqrt(max(0.0, strayed**2 - (self.noise / 2) ** 2))
+        # Noise alone strays by this share of its swings, and averages out.
+        return math.sqrt(max(0.0, strayed**2 - (0.6 * self.noise) ** 2))
 
     def level_near(self, pace: float) -> float:
         """The mean pace of the stretches that ran at about this one."""

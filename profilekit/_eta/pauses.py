@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -17,7 +17,7 @@ _SETTLED = 4
 _RECENT_COSTS = 6
 _AGREEING_ERRORS = 2
 # The share by which a cost that was seen once, or only declared, is typically wrong.
-FIRST_COST_DOUBT = 0.1
+FIRST_COST_DOUBT = 0.3
 
 
 class Sighting(NamedTuple):
@@ -139,6 +139,17 @@ class PauseHistory:
         recurs = recurs or self.recurs
         apart = self.apart or recurs or came_back
         return replace(self, recurs=recurs, apart=apart, sightings=(*sightings, new), earlier=earlier)
+
+    def renumbered(self, new_step: Callable[[float], int]) -> PauseHistory:
+        every = self.declared.every_steps
+        by_step = {float(new_step(sighting.step)): sighting for sighting in self.sightings}
+        return replace(
+            self,
+            origin=float(new_step(self.origin)),
+            declared=self.declared._replace(every_steps=every and new_step(every)),
+            sightings=tuple(sighting._replace(step=step) for step, sighting in by_step.items()),
+            earlier=None,
+        )
 
     @property
     def past(self) -> tuple[Sighting, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.keys import Key, pause_keys
-from .._eta import Estimator, Forecast, Pause
+from .._eta import Estimator, Forecast, Pause, Plan
 from .._threads import LOCK
 from .accumulator import as_array
 from .timers import Timer
@@ -156,9 +156,18 @@ class Progress:
             self.flush(top)
             return self.pauses.current(top, now, self.last_step_at)
 
-    def forecast(self, top: Timer, now: float, total: int) -> Forecast | None:
+    def forecast(
+        self,
+        top: Timer,
+        now: float,
+        total: int,
+        steps_per_epoch: int | None = None,
+        is_estimate: bool = False,
+    ) -> Forecast | None:
+        """`is_estimate` says that the run may well end at another step than `total`."""
+        plan = Plan(total, steps_per_epoch, is_estimate)
         with LOCK:
-            return self.estimator.forecast(now - self.origin, total, self.current_pauses(top, now))
+            return self.estimator.forecast(now - self.origin, plan, self.current_pauses(top, now))
 
 
 @dataclass(slots=True)

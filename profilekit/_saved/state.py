@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._data import codec
-from .._data.figures import Interval
+from .._data.figures import Interval, Point
 from .._data.maps import FrozenMap
 from .._eta import Estimator, Pause
 from .._snapshot import Snapshot
@@ -41,6 +41,42 @@ class State(NamedTuple):
         except ValueError as error:
             raise ValueError(f"cannot load this state: {error}") from None
         return cls(figures, estimator, bool(resume.get("steps_by_hand")))
+
+    def for_plan(self, total_steps: int | None, steps_per_epoch: int | None) -> State:
+        """The same point in the epochs, if they now have another number of steps.
+
+        A plan with the same total is counted in steps and not in epochs, so its step stands.
+        """
+        figures, marks, before = self.figures, self.figures.loop_marks, self.figures.steps_per_epoch
+        if not before or not steps_per_epoch or steps_per_epoch == before:
+            return self
+        if total_steps and total_steps == figures.total_steps:
+            return self
+
+        def new_step(step: float) -> int:
+            """Rounded up, so that it stays in its epoch."""
+            return -(-int(step) * steps_per_epoch // before)
+
+        def new_point(point: Point) -> Point:
+            return replace(point, step=new_step(point.step))
+
+        figures = replace(
+            figures,
+            step=new_step(figures.step),
+            start_step=new_step(figures.start_step),
+            total_steps=figures.total_steps and new_step(figures.total_steps),
+            steps_per_epoch=steps_per_epoch,
+            history=tuple({point.step: point for point in map(new_point, figures.history)}.values()),
+            loop_marks=replace(
+                marks,
+                start=marks.start and new_point(marks.start),
+                resumes=tuple(map(new_point, marks.resumes)),
+                trainings=tuple(map(new_step, marks.trainings)),
+            ),
+        )
+        return self._replace(
+            figures=figures, estimator=self.estimator and self.estimator.renumbered(new_step)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         # A checkpoint is often shared, and has its own copy of the config.
