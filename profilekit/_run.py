@@ -231,7 +231,8 @@ class Run:
             now, foreground, background = registry.stacks.read(registry.clock)
             units, step = registry.units.in_order(registry.stacks.units()), progress.step
             total, per_epoch = self._plan_at(step)
-            forecast = progress.forecast(top, now, total) if total else None
+            is_estimate = math.isfinite(self._plan_holds_until)
+            forecast = progress.forecast(top, now, total, per_epoch, is_estimate) if total else None
         for other in reading.others:
             add_into(background, other.sections.items())
             add_into(values, other.values.items())
@@ -297,7 +298,7 @@ class Run:
 
     def load_state_dict(self, data: object) -> None:
         """Replace what has been recorded. The clock goes on from the moment of the save."""
-        state = State.from_dict(data)
+        state = State.from_dict(data).for_plan(self.settings.total_steps, self.settings.steps_per_epoch)
         registry, progress, saved = self.registry, self.registry.progress, state.figures
         if not self.is_active:
             self._held_state = state._replace(figures=replace(saved, eta=None, eta_range=None))
