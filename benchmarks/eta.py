@@ -1,20 +1,20 @@
 """Score profilekit's ETA beside other tools' formulas, on simulated runs and on a folder of traces.
 
-python benchmarks/eta.py [TRACES] [--each] [--plot FILE] [--cross-validate]
+python benchmarks/eta.py [TRACES] [--each] [--give-epochs] [--plot FILE] [--cross-validate]
 """
 
 from __future__ import annotations
 
 import argparse
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from eta_peers import TQDM_DEFAULT, TQDM_MEAN, peer_etas
-from eta_runs import Run, read_traces, simulate_all
+from eta_runs import Run, read_traces, simulate_all, simulate_patterns
 from tabulate import tabulate
 
 from profilekit import Profiler, Stat
@@ -33,13 +33,20 @@ CONSTANTS = [
     "pauses._AGREEING_ERRORS",
     "spikes._STANDS_OUT",
     "spikes._ONE_OFFS",
+    "period._CLEAR",
+    "cycle._LEAST_SWING",
 ]
+# A run is steady if the ETA's error is below this.
+STEADY = 0.005
 
 
-def replay(run: Run, marked: bool) -> np.ndarray:
+def replay(run: Run, marked: bool, give_epochs: bool) -> np.ndarray:
     """The ETA, and the low and high end of its range, at each scored row."""
     now = 0.0
-    profiler = Profiler(total_steps=int(run.steps[-1]), clock=lambda: now, outputs=[])
+    per_epoch = run.steps_per_epoch if give_epochs else None
+    profiler = Profiler(
+        total_steps=int(run.steps[-1]), steps_per_epoch=per_epoch, clock=lambda: now, outputs=[]
+    )
     readings = dict.fromkeys(run.scored_rows.tolist())
     rows = zip(np.diff(run.steps, prepend=0).astype(int).tolist(), run.times.tolist(), strict=True)
     for row, (steps, time) in enumerate(rows):
@@ -63,8 +70,8 @@ class Result:
     ranges: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, run: Run) -> Result:
-        ours = {MARKED: replay(run, marked=True), UNMARKED: replay(run, marked=False)}
+    def of(cls, run: Run, give_epochs: bool = False) -> Result:
+        ours = {name: replay(run, name == MARKED, give_epochs) for name in (MARKED, UNMARKED)}
         etas = {name: readings[0] for name, readings in ours.items()} | peer_etas(run)
         errors = {name: eta / run.truth - 1 for name, eta in etas.items()}
         return cls(run, errors, {name: readings[1:] / run.truth for name, readings in ours.items()})
@@ -90,10 +97,18 @@ def print_scores(title: str, results: Sequence[Result]) -> None:
     for name, error in errors.items():
         rows.append([name, f"{error:.2%}", f"{error / best_peer(errors):.2f}"])
         if name in results[0].ranges:
-            low, high = np.stack([result.ranges[name] for result in results], axis=1)
-            width = geometric_mean(np.mean(high - low, axis=1))
-            rows[-1] += [f"{np.mean((low <= 1) & (high >= 1)):.0%}", f"{width / error:.1f}"]
-    print_table([f"{title} ({len(results)})", "Error", "Ratio", "Range holds", "Width / error"], rows)
+            steady = [result for result in results if result.error(name) < STEADY]
+            rows[-1] += [*range_scores(name, results), *range_scores(name, steady)]
+    ranges = ["Range holds", "Width / error", "Steady: holds", "Steady: width / error"]
+    print_table([f"{title} ({len(results)})", "Error", "Ratio", *ranges], rows)
+
+
+def range_scores(name: str, results: Sequence[Result]) -> list[str]:
+    if not results:
+        return ["", ""]
+    low, high = np.stack([result.ranges[name] for result in results], axis=1)
+    width = geometric_mean(np.mean(high - low, axis=1)) / set_errors(results)[name]
+    return [f"{np.mean((low <= 1) & (high >= 1)):.0%}", f"{width:.1f}"]
 
 
 def print_each(groups: dict[str, list[Result]]) -> None:
@@ -110,7 +125,7 @@ def print_table(headers: list[str], rows: list[list[str]]) -> None:
     print(tabulate(rows, headers, tablefmt="github", disable_numparse=True), end="\n\n")
 
 
-def cross_validate(results: Sequence[Result]) -> None:
+def cross_validate(results: Sequence[Result], give_epochs: bool) -> None:
     """Halve and double each constant; score each repository with the setting that is best on the others."""
     settings = [results]
     for constant in CONSTANTS:
@@ -118,7 +133,7 @@ def cross_validate(results: Sequence[Result]) -> None:
         value = pkgutil.resolve_name(patch)
         for factor in 0.5, 2:
             with mock.patch(patch, type(value)(value * factor)):
-                settings.append([Result.of(result.run) for result in results])
+                settings.append([Result.of(result.run, give_epochs) for result in results])
     groups = np.array([result.run.group for result in results])
     peer, rows = best_peer(set_errors(results)), []
     for name in MARKED, UNMARKED:
@@ -155,24 +170,31 @@ def main() -> None:
     parser.add_argument("traces", nargs="?", type=Path, help="a folder of CSVs: step, elapsed_s, pause_s")
     parser.add_argument("--seeds", type=int, default=10, help="simulated runs of each kind (default: 10)")
     parser.add_argument("--each", action="store_true", help="also list each trace and kind of simulated run")
+    parser.add_argument("--give-epochs", action="store_true", help="tell profilekit each steps_per_epoch")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the errors; needs matplotlib")
     parser.add_argument("--cross-validate", action="store_true", help="vary the constants on the traces")
     options = parser.parse_args()
-    traces = [Result.of(run) for run in read_traces(options.traces)] if options.traces else []
+
+    def score(runs: Iterable[Run]) -> list[Result]:
+        return [Result.of(run, options.give_epochs) for run in runs]
+
+    traces = score(read_traces(options.traces)) if options.traces else []
     if not traces and (options.traces or options.cross_validate):
         parser.error("give a folder that holds traces")
     # The seeds below 100 were used to design the estimator.
-    simulated = [Result.of(run) for run in simulate_all(range(100, 100 + options.seeds))]
-    sets = {title: each for title, each in [("Real runs", traces), ("Simulated runs", simulated)] if each}
+    seeds = range(100, 100 + options.seeds)
+    simulated, patterned = score(simulate_all(seeds)), score(simulate_patterns(seeds))
+    sets = {"Real runs": traces} if traces else {}
+    sets |= {"Simulated runs": simulated, "Simulated patterns": patterned}
     for title, results in sets.items():
         print_scores(title, results)
     if options.each:
         groups = {result.run.name: [result] for result in traces}
-        for result in simulated:
+        for result in simulated + patterned:
             groups.setdefault(result.run.group, []).append(result)
         print_each(groups)
     if options.cross_validate:
-        cross_validate(traces)
+        cross_validate(traces, options.give_epochs)
     if options.plot:
         plot(sets, options.plot)
 

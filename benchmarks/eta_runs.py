@@ -97,6 +97,38 @@ def simulate(kind: str, seed: int) -> Run:
     return Run(f"{kind} {seed}", kind, np.arange(1.0, total + 1), times, pauses, per_epoch)
 
 
+# A step's time at each share of its epoch. `size` is from 0.3 to 1, and `place` from 0 to 1.
+PATTERNS = {
+    "shortest first": lambda at, size, place: 1 + 4 * size * at,
+    "longest first": lambda at, size, place: 1 + 4 * size * (1 - at) ** 2,
+    "buckets": lambda at, size, place: 1 + size * np.floor(at * (3 + int(4 * place))) / 2,
+    "slow shard": lambda at, size, place: 1 + 3 * size * (abs(at - 0.15 - 0.7 * place) < 0.15),
+    "wave": lambda at, size, place: 1 + 0.6 * size * np.sin(2 * np.pi * (at + place)),
+}
+
+
+def simulate_patterns(seeds: range) -> Iterator[Run]:
+    return (simulate_pattern(kind, seed) for kind in PATTERNS for seed in seeds)
+
+
+def simulate_pattern(kind: str, seed: int) -> Run:
+    """20 to 30 epochs with the same pattern in each. Odd seeds add validation and a fading warm-up."""
+    random = np.random.default_rng([seed, len(KINDS) + list(PATTERNS).index(kind)])
+    epochs, per_epoch = int(random.integers(20, 31)), int(random.integers(100, 600))
+    done = np.arange(epochs * per_epoch)
+    shape = PATTERNS[kind](done % per_epoch / per_epoch, random.uniform(0.3, 1), random.random())
+    pauses = {}
+    if seed % 2:
+        seconds = shape * _step_times(random, len(done), set())
+        cost = shape.mean() * per_epoch * random.uniform(0.05, 0.25) * random.lognormal(0, 0.05, len(done))
+        pauses["eval"] = np.where((done > 0) & (done % per_epoch == 0), cost, 0.0)
+    else:
+        seconds = shape * random.lognormal(0, random.uniform(0.02, 0.25), len(done))
+    return Run(
+        f"{kind} {seed}", kind, done + 1.0, np.cumsum(seconds + sum(pauses.values())), pauses, per_epoch
+    )
+
+
 def _step_times(random: np.random.Generator, total: int, features: set[str]) -> np.ndarray:
     """In units of the usual step."""
     done = np.arange(total) / total

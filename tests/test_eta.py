@@ -173,6 +173,68 @@ class TestPace:
         assert run.eta == about(400, 0.001)
 
 
+PATTERNS = {
+    "shortest first": lambda at: 0.2 + 0.8 * at,
+    "longest first": lambda at: 1 + 4 * (1 - at) ** 2,
+    "buckets": lambda at: 1 + np.floor(4 * at),
+    "slow shard": lambda at: 1 + 3.0 * (abs(at - 0.4) < 0.1),
+}
+
+
+def epochs_of(pattern, epochs, per_epoch, spread=0.05):
+    """Each step's seconds."""
+    seconds = PATTERNS[pattern](np.arange(epochs * per_epoch) % per_epoch / per_epoch)
+    return seconds * np.random.default_rng(0).uniform(1 - spread, 1 + spread, len(seconds))
+
+
+class TestPatterns:
+    @pytest.mark.parametrize("given", [True, False])
+    @pytest.mark.parametrize(("epochs", "per_epoch"), [(10, 500), (25, 137)])
+    @pytest.mark.parametrize("pattern", PATTERNS)
+    def test_known_once_seen_twice(self, loop, pattern, epochs, per_epoch, given):
+        seconds = epochs_of(pattern, epochs, per_epoch)
+        run = loop(len(seconds), steps_per_epoch=per_epoch if given else None)
+        for done in range(2 * per_epoch, len(seconds) - per_epoch, 70):
+            assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
+
+    def test_near_the_end_of_many_epochs(self, loop):
+        seconds = epochs_of("shortest first", 150, 50)
+        run = loop(7500, steps_per_epoch=50)
+        assert run.run(7425, seconds.item).eta == about(seconds[7425:].sum(), 0.03)
+
+    def test_a_period_other_than_the_epoch(self, loop):
+        seconds = epochs_of("shortest first", 10, 300)
+        run = loop(3000, steps_per_epoch=1000)
+        assert run.run(2550, seconds.item).eta == about(seconds[2550:].sum())
+
+    @pytest.mark.parametrize("marked", [True, False])
+    def test_with_warm_up_and_validation(self, loop, marked):
+        seconds = epochs_of("shortest first", 10, 200)
+        seconds[:20] += 3
+        run = loop(2000, {Stat.EVAL: (200, 30)}, marked)
+        for done in 650, 1090, 1700:
+            truth = seconds[done:].sum() + 30 * (9 - done // 200)
+            assert run.run(done - run.done, seconds.item).eta == about(truth, 0.03)
+
+    def test_with_a_change_of_pace(self, loop):
+        seconds = epochs_of("buckets", 20, 200)
+        seconds[2000:] *= 1.5
+        assert loop(4000).run(2900, seconds.item).eta == about(seconds[2900:].sum(), 0.03)
+
+    def test_after_start_step(self, loop):
+        seconds = epochs_of("shortest first", 10, 200)
+        run = loop(2000, steps_per_epoch=200, start_step=1130)
+        assert run.run(570, seconds.item).eta == about(seconds[1700:].sum())
+
+    def test_one_slow_spell_is_no_pattern(self, loop):
+        assert loop(4000).run(300, noise(0)).run(100, 3).run(400, noise(1)).eta == about(3200)
+
+    def test_the_step_at_the_limit(self, loop):
+        seconds = epochs_of("shortest first", 10, 200)
+        run = loop(2000, time_limit=seconds[:900].sum())
+        assert run.run(600, seconds.item).deadline.last_step == pytest.approx(900, abs=3)
+
+
 class TestMarkedPauses:
     def test_validation_counts_from_its_first_sighting(self, loop):
         run = loop(pauses={Stat.EVAL: (100, 20)}).run(99)
@@ -271,10 +333,30 @@ class TestMarkedPauses:
 
 
 class TestUnmarkedPauses:
-    def test_count_from_the_second(self, loop):
-        run = loop(pauses={"eval": (100, 20)}, marked=False).run(201)
-        for done in range(211, 1000, 10):
+    def test_count_from_the_first_if_it_divides_the_plan(self, loop):
+        run = loop(pauses={"eval": (100, 20)}, marked=False).run(101)
+        for done in range(111, 1000, 10):
             assert run.run(10).eta == about(1000 - done + 20 * (9 - done // 100), 0.001)
+
+    def test_count_from_the_first_if_it_ends_an_epoch(self, loop):
+        run = loop(1050, {"eval": (100, 20)}, marked=False, steps_per_epoch=100)
+        assert run.run(150).eta == about(900 + 9 * 20, 0.001)
+
+    def test_otherwise_count_from_the_second(self, loop):
+        run = loop(1050, {"eval": (100, 20)}, marked=False)
+        assert run.run(150).eta == about(900, 0.001)
+        assert run.run(100).eta == about(800 + 8 * 20, 0.001)
+
+    def test_a_first_that_does_not_come_back_is_dropped(self, loop):
+        assert loop().run(100).run(1, 21).run(104).eta == about(795, 0.001)
+
+    def test_after_a_start_between_two(self, loop):
+        run = loop(2000, {"eval": (250, 50)}, marked=False, start_step=680)
+        assert run.run(830).eta == about(490 + 50, 0.001)
+
+    def test_in_a_long_noisy_run(self, loop):
+        run = loop(20_000, {"eval": (1000, 15)}, marked=False).run(19_000, noise(0, 0.5))
+        assert run.run(1, 1).eta == about(999, 0.005)
 
     def test_two_cadences_and_a_stall(self, loop):
         run = loop(3000, {"eval": (200, 50), "save": (500, 20)}, marked=False)
@@ -309,8 +391,20 @@ class TestRange:
         low, high = run.run(499).profiler.snapshot().eta_range
         assert 495 < low < 500 < high < 505
 
+    def test_is_within_half_a_percent_with_little_noise(self, loop):
+        low, high = loop(10_000).run(5000, noise(0, 0.02)).profiler.snapshot().eta_range
+        assert low < 5000 < high < low + 25
+
+    def test_is_wide_while_the_total_is_an_estimate(self, loop):
+        run = loop(None)
+        run.profiler._run.plan(1000, None, holds_until=1000)
+        snapshot = run.run(500).profiler.snapshot()
+        assert (snapshot.eta, *snapshot.eta_range) == about((500, 250, 1000))
+        run.profiler._run.plan(1000, None)
+        assert run.profiler.snapshot().eta_range == about((500, 500))
+
     def test_allows_for_a_stall_to_recur(self, loop):
-        assert loop().run(100).run(1, 21).run(49).profiler.snapshot().eta_range[1] > 850 + 100
+        assert loop().run(110).run(1, 21).run(39).profiler.snapshot().eta_range[1] > 850 + 100
 
     def test_is_not_widened_by_warm_up(self, loop):
         low, high = loop().run(40, 3).run(110, noise(0, 0.02)).profiler.snapshot().eta_range
@@ -362,6 +456,11 @@ class TestResume:
         for done in range(200, 1000, 100):
             run = self.resumed(loop, run.run(1, 60).run(99))
             assert run.eta == about(1000 - done + 20 * (9 - done // 100))
+
+    def test_keeps_the_pattern(self, loop):
+        seconds = epochs_of("shortest first", 5, 200)
+        run = self.resumed(loop, loop().run(700, seconds.item))
+        assert run.eta == about(seconds[700:].sum())
 
     def test_on_faster_hardware(self, loop):
         assert self.resumed(loop, loop().run(500)).run(1, 60).run(59, 0.5).eta == about(220)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from profilekit._eta import Estimator, Pause
+from profilekit._eta import Estimator, Pause, Plan
 
 # As written by the first release: 4 one-second steps, and 10 s of validation after the second.
 SAVED = {
@@ -40,9 +40,9 @@ def test_batches_and_readings_change_nothing(batch):
     for first in range(0, 3000, batch):
         pieces.advance(steps[first : first + batch], times[first : first + batch])
         if first % 100 == 0:
-            pieces.forecast(times[first] + 5, 20_000, [Pause("eval", 5, True, open=True)])
-    expected = whole.forecast(times[-1], 20_000).seconds
-    assert pieces.forecast(times[-1], 20_000).seconds == pytest.approx(expected, rel=1e-9)
+            pieces.forecast(times[first] + 5, Plan(20_000), [Pause("eval", 5, True, open=True)])
+    expected = whole.forecast(times[-1], Plan(20_000)).seconds
+    assert pieces.forecast(times[-1], Plan(20_000)).seconds == pytest.approx(expected, rel=1e-9)
 
 
 def test_state_is_bounded():
@@ -53,7 +53,9 @@ def test_state_is_bounded():
         times[-1] = now = times[-1] + 20
         estimator.advance(steps, times, [Pause("eval", 19, True), Pause(f"key {turn}", 1, False)])
     assert len(json.dumps(estimator.to_dict())) < 30_000
-    assert reloaded(estimator, now).forecast(now, 2_000_000).seconds == pytest.approx(120_000, rel=0.001)
+    assert reloaded(estimator, now).forecast(now, Plan(2_000_000)).seconds == pytest.approx(
+        120_000, rel=0.001
+    )
 
 
 def test_forgotten_time_returns_to_the_pace():
@@ -62,7 +64,7 @@ def test_forgotten_time_returns_to_the_pace():
         times = 5.0 * turn + np.array([1, 5])
         estimator.advance(2.0 * turn + np.array([1, 2]), times, [Pause("update", 3, False)])
     estimator.forget("update")
-    assert estimator.forecast(1000, 800).seconds == pytest.approx(1000, rel=0.01)
+    assert estimator.forecast(1000, Plan(800)).seconds == pytest.approx(1000, rel=0.01)
 
 
 def test_the_saved_format_is_kept():
@@ -70,7 +72,7 @@ def test_the_saved_format_is_kept():
     estimator.advance(np.array([1.0, 2, 3]), np.array([1.0, 2, 13]), [Pause("eval", 10, True)])
     estimator.advance(np.array([4.0]), np.array([14.0]))
     assert estimator.to_dict() == SAVED
-    assert Estimator.from_dict(SAVED, 24).forecast(24, 10).seconds == pytest.approx(6 + 2 * 10)
+    assert Estimator.from_dict(SAVED, 24).forecast(24, Plan(10)).seconds == pytest.approx(6 + 2 * 10)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +122,12 @@ def test_any_run_gives_ordered_finite_figures(seed):
                 estimator.expect("1", random.choice([None, 7]), random.choice([None, 0.0, scale]))
             case 2:
                 estimator = reloaded(estimator, now)
+            case 3:
+                estimator = reloaded(estimator.renumbered(lambda step: math.ceil(step / 3)), now)
+                step = estimator.step
         total = int(step) + int(random.choice([0, 1, 1000 * stride]))
-        forecast = estimator.forecast(now + scale * random.choice([0, 100]), total, pauses())
+        plan = Plan(total, random.choice([None, 1, 7 * stride]), bool(random.integers(2)))
+        forecast = estimator.forecast(now + scale * random.choice([0, 100]), plan, pauses())
         assert 0 <= forecast.low <= forecast.seconds <= forecast.high < math.inf
         assert 0 <= forecast.closing < math.inf
         assert step <= forecast.step_at(forecast.seconds / 2) <= forecast.step_at(forecast.seconds) == total

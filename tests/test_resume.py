@@ -151,3 +151,56 @@ def test_counting_goes_on_after_a_rollback(make):
             profiler.count(samples=10 * amount)
     snapshot = profiler.snapshot()
     assert (snapshot.units["samples"], snapshot["work"].units["samples"]) == (22, 20)
+
+
+def train_epochs(profiler, clock, steps, per_epoch, seconds):
+    """With 20 s of validation after each epoch."""
+    done = profiler.snapshot().step
+    for step in range(done + 1, done + steps + 1):
+        train(profiler, clock, 1, seconds)
+        if step % per_epoch == 0:
+            with profiler.track(Stat.EVAL):
+                clock.advance(20)
+
+
+@pytest.fixture
+def mid_epoch(make, clock):
+    """Saved 30% into the fifth of 12 epochs of 100 one-second steps."""
+    profiler = make(epochs=12, steps_per_epoch=100)
+    train_epochs(profiler, clock, 430, 100, 1)
+    return json.loads(json.dumps(profiler.state_dict()))
+
+
+@pytest.mark.parametrize(("per_epoch", "step", "seconds"), [(50, 215, 1), (50, 215, 2), (333, 1432, 0.5)])
+def test_epochs_of_another_length_carry_on_from_the_same_point(
+    make, clock, mid_epoch, per_epoch, step, seconds
+):
+    profiler, later = (make(epochs=12, steps_per_epoch=per_epoch) for _ in range(2))
+    profiler.load_state_dict(mid_epoch)
+    snapshot, left = profiler.snapshot(), 12 * per_epoch - step
+    assert (snapshot.step, snapshot.epoch, snapshot[Stat.TRAIN_STEP].count) == (step, 5, 430)
+    assert snapshot.eta == approx(left + 7 * 20, rel=0.01)
+    train(profiler, clock, 1, seconds=60)
+    train_epochs(profiler, clock, 29, per_epoch, seconds)
+    later.load_state_dict(profiler.state_dict())
+    for each in profiler, later:
+        assert each.snapshot().eta == approx((left - 30) * seconds + 7 * 20, rel=0.02)
+
+
+def test_the_saved_total_follows_the_length_of_an_epoch(make, mid_epoch):
+    profiler = make(steps_per_epoch=50)
+    profiler.load_state_dict(mid_epoch)
+    assert (profiler.snapshot().step, profiler.snapshot().total_steps) == (215, 600)
+
+
+def test_a_plan_in_steps_keeps_its_step(make, mid_epoch):
+    profiler = make(total_steps=1200, steps_per_epoch=50)
+    profiler.load_state_dict(mid_epoch)
+    assert profiler.snapshot().step == 430
+
+
+def test_a_state_from_before_any_step_takes_epochs_of_another_length(make, clock):
+    profiler = make(epochs=2, steps_per_epoch=50)
+    profiler.load_state_dict(make(epochs=2, steps_per_epoch=100).state_dict())
+    train(profiler, clock, 10)
+    assert profiler.snapshot().eta == approx(90)
