@@ -229,6 +229,14 @@ class TestPatterns:
     def test_one_slow_spell_is_no_pattern(self, loop):
         assert loop(4000).run(300, noise(0)).run(100, 3).run(400, noise(1)).eta == about(3200)
 
+    def test_a_slow_spell_does_not_repeat_the_warm_up(self, loop):
+        seconds = np.random.default_rng(0).uniform(0.9, 1.1, 4000)
+        seconds += 1.5 * np.exp(-np.arange(4000) / 30)
+        seconds[600:750] *= 1.8
+        run = loop(4000)
+        for done in range(900, 1400, 50):
+            assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
+
     def test_the_step_at_the_limit(self, loop):
         seconds = epochs_of("shortest first", 10, 200)
         run = loop(2000, time_limit=seconds[:900].sum())

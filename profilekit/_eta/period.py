@@ -34,6 +34,8 @@ def find_period(edges: Floats, totals: Floats, steps_per_epoch: int | None) -> f
         epoch = max(1.0, steps_per_epoch / width)
         if is_clear[np.arange(epoch + 0.5, len(match) - 0.25, epoch).astype(int)].any():
             return float(steps_per_epoch)
+    # The less of a second period has been seen, the better it must match: a slow spell resembles warm-up.
+    is_clear &= match > 1 - overlaps / count
     inner = match[1:-1]
     peaks = 1 + np.flatnonzero(is_clear[1:-1] & (inner >= match[:-2]) & (inner > match[2:]))
     return _shortest_lag(match, peaks) * width if len(peaks) else None
@@ -49,7 +51,7 @@ def _match(values: Floats) -> Floats:
         return (products[count - 1 :] + products[count - 1 :: -1])[:-_LEAST_OVERLAP]
 
     # Early values weigh less, since warm-up does not repeat.
-    weights = np.sqrt(np.arange(1.0, count + 1))
+    weights = np.square(np.arange(1.0, count + 1))
     weighted, pairs = weights * values, sums(weights, weights)
     mean, square = sums(weighted, weights) / pairs, sums(weighted * values, weights) / pairs
     mismatch = square - sums(weighted, weighted) / pairs
