@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
+from .._data.arrays import np
 
-Floats = NDArray[np.float64]
 
 # Bins double in width as the run grows, so one never spans more than 1/128 of it.
 MAX_BINS = 256

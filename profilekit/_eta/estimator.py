@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from .._data.arrays import np
 
-from .bins import END, GAP_END, GAP_STEPS, Floats, StepBins, differences
+from .bins import END, Floats, StepBins, differences
+from .codec import decode, encode
+from .fit import Fit, fit_bins
 from .forecast import Forecast, by_steps, schedules_of
-from .pace import Pace, find_spikes, fit_pace
 from .pauses import Declared, Pause, PauseHistory, Sighting
+from .plan import Plan
 
 # Real loops have a handful of pauses. The time of any that are dropped stays in the pace.
 _MAX_KEYS = 16
-
-
-class _Fit(NamedTuple):
-    until: float
-    pace: Pace
-    unmarked: list[PauseHistory]
 
 
 class Estimator:
@@ -30,7 +26,7 @@ class Estimator:
         self._steps_seen = StepBins(float(step))
         self._time = elapsed
         self._histories: dict[str, PauseHistory] = {}
-        self._fitted: _Fit | None = None
+        self._fitted: dict[tuple[float, Plan], Fit] = {}
         self._resumed = False
 
     @property
@@ -49,7 +45,8 @@ class Estimator:
             seconds[-1] = max(0.0, seconds[-1] - apart)
         if self._resumed:
             # The new process warms up again.
-            seconds[0] = min(seconds[0], self._fit().pace.over(steps[0] - self._steps_seen.step))
+            pace = self._fit(Plan(int(steps[0]))).pace
+            seconds[0] = min(seconds[0], pace.between(self.step, steps[0]))
             self._resumed = False
         self._steps_seen.extend(steps, seconds)
         self._time = float(times[-1])
@@ -70,22 +67,24 @@ class Estimator:
         declared = Declared(every_steps, seconds)
         self._keep(key, replace(self._history(key), recurs=True, apart=True, declared=declared))
 
-    def forecast(self, now: float, total: int, current: Sequence[Pause] = ()) -> Forecast | None:
+    def forecast(self, now: float, plan: Plan, current: Sequence[Pause] = ()) -> Forecast | None:
         """`current` are the pauses since the last mark, finished or still open."""
         if not len(self._steps_seen.bins):
             return None
-        step, stride, fit = self._steps_seen.step, self._steps_seen.stride, self._fit()
+        step, stride, fit = self._steps_seen.step, self._steps_seen.stride, self._fit(plan)
         histories, paused, pending = self._with(current)
         closing = {key: history.cost.seconds for key, history in histories.items() if history.recurs}
-        if step >= total:
+        if step >= plan.total:
             for pause in current:
                 closing[pause.key] = max(0.0, closing.get(pause.key, 0.0) - pause.seconds) * pause.open
         schedules = schedules_of([*histories.values(), *fit.unmarked], step, now, fit.pace.seconds)
         # Count down through the step in hand, but no further: how long it overruns says nothing of the rest.
         unmarked = (by_steps(history, step) for history in fit.unmarked)
-        in_hand = fit.pace.over(stride) + sum(each.seconds_before(step + stride) for each in unmarked if each)
+        in_hand = fit.pace.between(step, step + stride) + sum(
+            each.seconds_before(step + stride) for each in unmarked if each
+        )
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
-        return Forecast(int(step), total, fit.pace, schedules, lead, sum(closing.values(), 0.0))
+        return Forecast(int(step), plan, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 
     def _with(self, current: Sequence[Pause]) -> tuple[dict[str, PauseHistory], float, float]:
         """The histories with these pauses added; the seconds that they have taken, and have yet to."""
@@ -101,13 +100,13 @@ class Estimator:
         return histories, paused, pending
 
     def to_dict(self, current: Sequence[Pause] = ()) -> dict[str, Any]:
-        return _encode(self._steps_seen, self._with(current)[0])
+        return encode(self._steps_seen, self._with(current)[0])
 
     @classmethod
     def from_dict(cls, data: object, elapsed: float) -> Estimator:
         """Go on from the last mark's step, with the run's clock now at `elapsed`."""
         estimator = cls(elapsed=elapsed)
-        steps_seen, histories = estimator._steps_seen, estimator._histories = _decode(data)
+        steps_seen, histories = estimator._steps_seen, estimator._histories = decode(data)
         estimator._resumed = bool(len(steps_seen.bins))
         # A state is saved among a step's pauses, and lacks the later ones: presume those that were due.
         for key, history in histories.items():
@@ -115,6 +114,18 @@ class Estimator:
             if history.turns and schedule and schedule.due < steps_seen.step + 1:
                 presumed = Sighting(steps_seen.step, steps_seen.stride, float(elapsed), schedule.seconds)
                 histories[key] = history.with_sighting(presumed, history.recurs)
+        return estimator
+
+    def renumbered(self, new_step: Callable[[float], int]) -> Estimator:
+        """For a resume with steps of another size. Pauses keep their places, and the pace is learned anew."""
+        origin, step = new_step(self._steps_seen.origin), new_step(self.step)
+        estimator = Estimator(origin, self._time)
+        estimator._histories = {key: each.renumbered(new_step) for key, each in self._histories.items()}
+        if step > origin:
+            # As the first bin, the old pace counts only until there is another.
+            seconds = (step - origin) * self._fit(Plan(step)).pace.seconds
+            estimator._steps_seen.extend(np.array([float(step)]), np.array([seconds]))
+            estimator._steps_seen.stride, estimator._resumed = self._steps_seen.stride, self._resumed
         return estimator
 
     def _history(self, key: str) -> PauseHistory:
@@ -135,7 +146,7 @@ class Estimator:
 
     def _add_to_pace(self, first: float, last: float, seconds: float) -> None:
         self._steps_seen.add(first, last, seconds)
-        self._fitted = None
+        self._fitted = {}
 
     def _drop_minor_keys(self) -> None:
         def importance(key: str) -> tuple[bool, float]:
@@ -147,104 +158,11 @@ class Estimator:
         for key in sorted(unproven, key=importance, reverse=True)[_MAX_KEYS:]:
             self.forget(key)
 
-    def _fit(self) -> _Fit:
-        """Depends on the full bins alone, so it is done again only when one more has filled."""
-        bins, origin = self._steps_seen.full_bins(), self._steps_seen.origin
-        until = float(bins[-1, END])
-        if self._fitted is None or self._fitted.until != until:
-            spikes = find_spikes(bins, origin)
-            pace = fit_pace(differences(bins[:, END], origin), spikes)
-            self._fitted = _Fit(until, pace, spikes.regular)
-        return self._fitted
-
-
-# The observations as strict JSON data. Checkpoints hold it, so the format is kept.
-
-_VERSION = 1
-
-
-class Observations(NamedTuple):
-    steps_seen: StepBins
-    histories: dict[str, PauseHistory]
-
-
-def _encode(steps_seen: StepBins, histories: dict[str, PauseHistory]) -> dict[str, Any]:
-    return {
-        "version": _VERSION,
-        "first_step": steps_seen.origin,
-        "stride": steps_seen.stride,
-        "bins": steps_seen.bins.tolist(),
-        "pauses": {
-            key: {
-                "recurs": history.recurs,
-                "apart": history.apart,
-                "every_steps": history.declared.every_steps,
-                "seconds": history.declared.seconds,
-                "sightings": [list(sighting) for sighting in history.sightings],
-                "earlier": history.earlier and list(history.earlier),
-            }
-            for key, history in histories.items()
-        },
-    }
-
-
-def _decode(data: Any) -> Observations:
-    try:
-        if data["version"] != _VERSION:
-            raise ValueError(f"unknown version {data['version']!r}")
-        steps_seen = _step_bins(data)
-        return Observations(
-            steps_seen, {key: _history(each, steps_seen) for key, each in data["pauses"].items()}
-        )
-    except KeyError as error:
-        raise ValueError(f"damaged ETA data: {error} is missing") from None
-    except (AttributeError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"damaged ETA data: {error}") from None
-
-
-def _number(value: Any, least: float = 0.0) -> float:
-    # The upper bound is far beyond any run, and keeps the arithmetic from overflowing.
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < 1e30:
-        raise ValueError(f"expected a number of at least {least:g}, got {value!r}")
-    return float(value)
-
-
-def _step_bins(data: Any) -> StepBins:
-    steps_seen = StepBins(_number(data["first_step"]))
-    steps_seen.stride = _number(data["stride"], 1)
-    if rows := [[_number(value) for value in row] for row in data["bins"]]:
-        bins = steps_seen.bins = np.array(rows).reshape(len(rows), steps_seen.bins.shape[1])
-        steps = differences(bins[:, END], steps_seen.origin)
-        gap_offset = bins[:, END] - bins[:, GAP_END]
-        if (
-            (bins[:, GAP_STEPS] < 1).any()
-            or (gap_offset < 0).any()
-            or (gap_offset + bins[:, GAP_STEPS] > steps).any()
-        ):
-            raise ValueError("the steps are out of order")
-    return steps_seen
-
-
-def _history(data: Any, steps_seen: StepBins) -> PauseHistory:
-    every, seconds = data["every_steps"], data["seconds"]
-    history = PauseHistory(
-        steps_seen.origin,
-        bool(data["recurs"]),
-        bool(data["apart"]),
-        Declared(
-            None if every is None else int(_number(every, 1)), None if seconds is None else _number(seconds)
-        ),
-        tuple(_sighting(row) for row in data["sightings"]),
-        None if data["earlier"] is None else _sighting(data["earlier"]),
-    )
-    steps = [sighting.step for sighting in history.past]
-    if steps != sorted(set(steps)) or max(steps, default=0) > steps_seen.step:
-        raise ValueError("the pauses are out of order")
-    return history
-
-
-def _sighting(row: Any) -> Sighting:
-    step, steps, time, seconds, turns = row
-    return Sighting(
-        _number(step), _number(steps, 1), _number(time, -1e30), _number(seconds), int(_number(turns, 1))
-    )
+    def _fit(self, plan: Plan) -> Fit:
+        """Depends on the full bins, so it is done again only when one more has filled or the plan changes."""
+        bins = self._steps_seen.full_bins()
+        inputs = float(bins[-1, END]), plan
+        if inputs not in self._fitted:
+            marked = {sighting.step for each in self._histories.values() for sighting in each.sightings}
+            self._fitted = {inputs: fit_bins(bins, self._steps_seen.origin, plan, marked)}
+        return self._fitted[inputs]
