@@ -16,7 +16,7 @@ from ._data.keys import EVAL, Key, Path
 from ._data.maps import FrozenMap, KeyMap, PathMap
 from ._data.tallies import Section, add_into, arrange
 from ._errors import reraise_if_from_handler
-from ._eta import Forecast
+from ._eta import Forecast, Plan
 from ._notices import warn_of_failure
 from ._options import Settings
 from ._output.reporter import Reporter
@@ -42,6 +42,8 @@ T = TypeVar("T")
 _SHORTEST_POLL_GAP, _LONGEST_POLL_GAP = 0.1, 1.0
 # How long the totals wait for a report that another thread is delivering.
 _PATIENCE = 1.0
+# The steps to come in a run that only a time limit will end.
+_ENDLESS = 10**10
 
 
 class Run:
@@ -63,6 +65,9 @@ class Run:
         self.steps_per_epoch: int | None = None
         # A step past this one contradicts the plan.
         self._plan_holds_until = math.inf
+        self._plan_is_estimate = False
+        # The clock's reading at which a trainer will stop the run.
+        self._stops_at = math.inf
         self._hyperparameters: dict[str, Any] = {}
         # Whether a trainer's callback is giving the sections, steps and plan.
         self.has_trainer = False
@@ -88,6 +93,8 @@ class Run:
     def configure(self, settings: Settings) -> None:
         """Take new settings, keeping what has been recorded. A disabled run stays disabled."""
         registry, progress = self.registry, self.registry.progress
+        is_replanned = self._resumed_from and settings.steps_per_epoch not in (None, self.steps_per_epoch)
+        loaded = self.state_dict() if is_replanned and self.is_active and not self.steps_taken else None
         self.settings = settings
         if not settings.enabled:
             self._release()
@@ -114,6 +121,8 @@ class Run:
         allowed = settings.seconds_allowed
         self._time_limit = None if allowed is None else registry.clock() + allowed
         self.start_at(settings.start_step)
+        if loaded:  # it was loaded before the epochs were known
+            self.load_state_dict(loaded)
         for link in self._links:
             link.switch(registry)
 
@@ -180,19 +189,28 @@ class Run:
         self.registry.progress.expect(key, every_steps, seconds)
 
     def plan(
-        self, total_steps: int | None, steps_per_epoch: int | None, holds_until: float = math.inf
+        self,
+        total_steps: int | None,
+        steps_per_epoch: int | None,
+        holds_until: float = math.inf,
+        is_estimate: bool = False,
     ) -> None:
         """Take the length that an adapter has learned. A plan in the user's own options stands.
 
-        One that is only a guess is dropped after the step `holds_until`.
+        It is dropped after the step `holds_until`. If it `is_estimate`, the ETA's range is wide.
         """
         plan = (self.settings.total_steps or total_steps, self.settings.steps_per_epoch or steps_per_epoch)
         self._plan_holds_until = math.inf if self.settings.total_steps else holds_until
+        self._plan_is_estimate = is_estimate and not self.settings.total_steps
         if self.is_active and plan != (self.total_steps, self.steps_per_epoch):
             self.total_steps, self.steps_per_epoch = plan
             self._reporter.replan(self.step, *plan)
             self._set_next_due()
             self.registry.drop_shortcuts()
+
+    def stop_within(self, seconds: float) -> None:
+        """The trainer will end the run then, at whichever step it has reached."""
+        self._stops_at = self.registry.clock() + seconds
 
     def keep_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
         """A trainer's, as plain data. They join the config, but are not printed with it."""
@@ -261,9 +279,7 @@ class Run:
             top = registry.foreground_top
             now, foreground, background = registry.stacks.read(registry.clock)
             units, step = registry.units.in_order(registry.stacks.units()), progress.step
-            total, per_epoch = self._plan_at(step)
-            is_estimate = math.isfinite(self._plan_holds_until)
-            forecast = progress.forecast(top, now, total, per_epoch, is_estimate) if total else None
+            total, per_epoch, forecast = self._forecast(step, now)
         for other in reading.others:
             add_into(background, other.sections.items())
             add_into(values, other.values.items())
@@ -321,10 +337,22 @@ class Run:
             warn_of_failure(f"{type(sensor).__name__} failed and is now off", error)
             return None
 
-    def _plan_at(self, step: int) -> tuple[int | None, int | None]:
+    def _forecast(self, step: int, now: float) -> tuple[int | None, int | None, Forecast | None]:
+        """The total and the steps per epoch as they now stand, and the time to that total."""
         if step > self._plan_holds_until:
-            return None, self.settings.steps_per_epoch
-        return self.total_steps, self.steps_per_epoch
+            return None, self.settings.steps_per_epoch, None
+
+        def to(total: int | None) -> Forecast | None:
+            plan = Plan(total or 0, self.steps_per_epoch, self._plan_is_estimate)
+            return self.registry.progress.forecast(self.registry.foreground_top, now, plan) if total else None
+
+        total, left = self.total_steps, max(0.0, self._stops_at - now)
+        forecast = to(total or (step + _ENDLESS if left < math.inf else None))
+        if forecast is not None and forecast.seconds > left:
+            total = max(1, forecast.step_at(left))
+            if forecast := to(total):
+                forecast.low = forecast.high = forecast.seconds  # the time is certain, and the step is not
+        return total, self.steps_per_epoch, forecast if total else None
 
     # Saving and resuming
 
@@ -438,6 +466,8 @@ class Run:
     def _do_due_work(self, elapsed: float, stepped: bool) -> None:
         registry = self.registry
         compilers.notice_imports()
+        if stepped and (self.total_steps or registry.progress.count > 1):
+            arrays.load()
         for sensor in self._sensors:
             sensor.poll(elapsed, stepped)
         if self.step > self._plan_holds_until:
@@ -446,8 +476,6 @@ class Run:
             longest = self._reporter.redraw_seconds or _LONGEST_POLL_GAP
             self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
         step = self.step
-        if stepped and (self.total_steps or registry.progress.count > 1):
-            arrays.load()
         if stepped:
             measured = {
                 name: value for each in self._sensors for name, value in each.running_totals().items()

@@ -258,3 +258,43 @@ def test_a_pipe_that_nobody_reads_does_not_hang_the_run(programs):
         LOOP + "    profilekit.start(every_steps=1)\n    train(20_000)", stdout=subprocess.DEVNULL
     )
     assert process.wait(120) == 0
+
+
+def test_a_small_program_imports_no_large_library(programs):
+    result = programs.run("""
+        import sys, profilekit
+        profilekit.track(profilekit.Stat.TRAIN_STEP)(lambda: profilekit.record("x", 1.0))()
+        profilekit.finish().table()
+        print({"asyncio", "multiprocessing", "numpy", "wrapt"} & set(sys.modules))
+    """)
+    assert result.stdout == "set()\n"
+
+
+def test_tasks_and_workers_are_followed_if_their_libraries_are_imported_later(programs):
+    result = programs.run("""
+        import profilekit
+        from profilekit import track
+
+        def work():
+            with track("worker"):
+                pass
+
+        async def wait():
+            with track("task"):
+                await asyncio.sleep(0.01)
+
+        async def main():
+            await asyncio.gather(wait(), wait())
+
+        if __name__ == "__main__":
+            for _ in range(9):
+                with track("task"):
+                    pass
+            import asyncio, multiprocessing
+            asyncio.run(main())
+            child = multiprocessing.get_context("spawn").Process(target=work)
+            child.start(), child.join()
+            run = profilekit.snapshot()
+            print(run.foreground["task"].count, run.background["task"].count, run["worker"].count)
+    """)
+    assert result.stdout == "10 1 1\n"

@@ -322,3 +322,41 @@ def test_ddp_spawn(programs):
     assert result.returncode == 0, result.stderr
     (headline,) = (line for line in result.stderr.splitlines() if "profilekit: finished" in line)
     assert "step 5/5" in headline
+
+
+def test_the_plan_follows_a_short_stream_and_max_time(clock):
+    seen = {}
+
+    class Short(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(torch.ones(30, 2))
+
+    class Counted(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, x, index):
+            clock.advance(1)
+            seen[self.global_step] = profilekit.snapshot()
+            return self.layer(x).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    def fit(**limits):
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = lightning.Trainer(
+            callbacks=[ProfilekitCallback(clock=clock, outputs=[])], **quiet, **limits
+        )
+        trainer.fit(Counted(), torch.utils.data.DataLoader(Short()))
+
+    fit(max_epochs=6, limit_train_batches=100)
+    assert seen[20].eta_range[1] > 3 * seen[20].eta_range[0]
+    assert (seen[70].total_steps, seen[70].epoch, seen[70].eta) == (180, 3, pytest.approx(109, rel=0.02))
+
+    # Lightning's timer reads the real clock, so it never stops these.
+    fit(max_steps=150, max_time={"seconds": 100})
+    assert (seen[40].total_steps, seen[40].eta) == (pytest.approx(100, abs=2), pytest.approx(59, abs=2))
+    fit(max_steps=50, max_time={"seconds": 100})
+    assert (seen[40].total_steps, seen[40].eta) == (50, pytest.approx(9, abs=1))

@@ -204,3 +204,19 @@ def test_a_state_from_before_any_step_takes_epochs_of_another_length(make, clock
     profiler.load_state_dict(make(epochs=2, steps_per_epoch=100).state_dict())
     train(profiler, clock, 10)
     assert profiler.snapshot().eta == approx(90)
+
+
+def test_epochs_of_another_length_may_be_given_after_the_load(make, clock):
+    first = make(epochs=12, steps_per_epoch=100)
+    for _ in range(800):
+        clock.advance(0.25)
+        first.step()
+    profilekit.load_state_dict(first.state_dict())
+    profilekit.start(clock=clock, outputs=[], epochs=12, steps_per_epoch=200)
+    for _ in range(700):
+        clock.advance(0.5)
+        profilekit.step()
+    run = profilekit.finish()
+    assert (
+        (run.step, run.epoch) == (2300, 12) and "slowed" not in run.table() and "trainings" not in run.table()
+    )

@@ -254,3 +254,8 @@ def test_an_attempt_that_ran_out_of_memory_is_abandoned_and_not_finished(make_tr
 
     make_trainer(OutOfMemory(), auto_find_batch_size=True, per_device_train_batch_size=4).train()
     assert [report.ending.reason for report in reports if report.final] == ["abandoned", "finished"]
+
+
+def test_epochs_are_rounded_as_the_trainer_rounds_them(train, clock):
+    run = train(data=Items(clock, 10, seconds=1), gradient_accumulation_steps=4, num_train_epochs=3)
+    assert (run.step, run.epoch, run.epochs) == (run.total_steps, 3, 3)

@@ -17,6 +17,7 @@ _SLOWER_ON_AVERAGE = 1.2
 # The pace at the very start is measured over this part of the steps.
 _FIRST_PART = 0.04
 _MUCH_OF_A_STEP = 0.1
+_QUEUED_STEPS = 40
 
 
 class Slowdown(NamedTuple):
@@ -35,7 +36,12 @@ def find_slowdown(figures: Figures) -> Slowdown | None:
     """The costliest within any one training."""
     if (segments := figures.loop.segments) is None:
         return None
-    trainings = (segments.trainings == each for each in set(segments.trainings.tolist()) if each >= 0)
+    # Until a device's queue is full, the host's steps are faster than the device's.
+    filling = min(max(_QUEUED_STEPS, segments.steps.sum() / 4), 5 * _QUEUED_STEPS) * figures.has_device_times
+    is_steady = segments.steps.cumsum() > filling
+    trainings = (
+        is_steady & (segments.trainings == each) for each in set(segments.trainings.tolist()) if each >= 0
+    )
     found = (
         _slowdown(
             figures,

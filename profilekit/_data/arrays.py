@@ -27,10 +27,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Floats = NDArray[np.float64]
+    Integers = NDArray[np.intp]
 else:
-    np, Floats = _Numpy(), Any
+    np, Floats, Integers = _Numpy(), Any, Any
 
-__all__ = ["Floats", "as_array", "is_loaded", "load", "np"]
+__all__ = ["Floats", "Integers", "as_array", "is_loaded", "load", "np"]
 
 
 def load() -> Any:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._data.arrays import np
-
+from .._data.arrays import Floats, np
 
 # Bins double in width as the run grows, so one never spans more than 1/128 of it.
 MAX_BINS = 256

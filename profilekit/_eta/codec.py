@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._data.arrays import np
-
 from .bins import END, GAP_END, GAP_STEPS, StepBins, differences
 from .pauses import Declared, PauseHistory, Sighting
 

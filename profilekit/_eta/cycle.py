@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
-from .._data.arrays import np
-
-from .bins import Floats
+from .._data.arrays import Floats, np
 from .period import find_period
 
 # The pattern has one step time for each of this many equal parts of its period.
@@ -16,9 +15,13 @@ _STIFFNESS = 0.02
 # A pattern that moves the work by less than this share of a period adds more noise than it removes.
 _LEAST_SWING = 0.02
 
-_SHARES = np.linspace(0.0, 1.0, _PARTS + 1)
-_NEIGHBOURS = np.eye(_PARTS) - np.roll(np.eye(_PARTS), 1, axis=1)
-_ROUGHNESS = _NEIGHBOURS.T @ _NEIGHBOURS
+_SHARES = [part / _PARTS for part in range(_PARTS + 1)]
+
+
+@functools.cache
+def _roughness() -> Floats:
+    neighbours = np.eye(_PARTS) - np.roll(np.eye(_PARTS), 1, axis=1)
+    return neighbours.T @ neighbours
 
 
 class Cycle(NamedTuple):
@@ -68,7 +71,7 @@ def _shape(edges: Floats, extra_work: Floats, period: float) -> Floats:
     parts = (passes[1:] - passes[:-1]) * (period / _PARTS)
     # Later bins weigh more, since warm-up lingers in the first period.
     weighted = parts.T * ((edges[1:] - edges[0]) / (edges[-1] - edges[0]) / (edges[1:] - edges[:-1]))
-    pull = _STIFFNESS * period / _PARTS * _ROUGHNESS
+    pull = _STIFFNESS * period / _PARTS * _roughness()
     shape: Floats = 1 + np.linalg.solve(weighted @ parts + pull, weighted @ extra_work)
     shape = np.maximum(shape, 0.01)  # no step is free
     return shape / float(shape.mean())

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._data.arrays import np
-
-from .bins import END, Floats, StepBins, differences
+from .._data.arrays import Floats, np
+from .bins import END, StepBins, differences
 from .codec import decode, encode
 from .fit import Fit, fit_bins
 from .forecast import Forecast, by_steps, schedules_of

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .._data.arrays import np
-
-from .bins import END, GAP_SECONDS, SECONDS, Floats
+from .._data.arrays import Floats, np
+from .bins import END, GAP_SECONDS, SECONDS
 from .cycle import find_cycle
 from .pace import Pace, fit_pace
 from .pauses import PauseHistory

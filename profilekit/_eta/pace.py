@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from .._data.arrays import np
-
-from .bins import Floats, quantile
+from .._data.arrays import Floats, np
+from .bins import quantile
 from .cycle import Cycle
 from .spikes import Spikes
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from .._data.arrays import np
-
-from .bins import Floats
+from .._data.arrays import Floats, Integers, np
 
 # The run repeats if it matches its past by this many standard errors, and at least this well.
 _CLEAR = 4.0
@@ -61,7 +59,7 @@ def _match(values: Floats) -> Floats:
     return match
 
 
-def _shortest_lag(match: Floats, peaks: NDArray[np.intp]) -> float:
+def _shortest_lag(match: Floats, peaks: Integers) -> float:
     lag = _summit(match, int(peaks[np.argmax(match[peaks] >= _NEAR_BEST * match[peaks].max())]))
     # The peak at a multiple gives the lag more exactly. Doubling keeps the next one within reach.
     turns = 1

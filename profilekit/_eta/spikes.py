@@ -7,9 +7,8 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import NamedTuple
 
-from .._data.arrays import np
-
-from .bins import END, GAP_END, GAP_SECONDS, GAP_STEPS, SECONDS, Floats, quantile
+from .._data.arrays import Floats, np
+from .bins import END, GAP_END, GAP_SECONDS, GAP_STEPS, SECONDS, quantile
 from .pauses import MAX_SIGHTINGS, SAME_INTERVAL, PauseHistory, Sighting
 from .plan import Plan
 

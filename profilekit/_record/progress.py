@@ -74,10 +74,20 @@ class Progress:
             self.step_times.clear()
             self._extra_steps, self._extra = {}, 0
             self._base, self.beginning = step, (step, elapsed)
-            self.estimator = estimator or Estimator(step, elapsed)
-            for key, expected in self._expected.items():
-                self.estimator.expect(key.token, *expected)
+            self._estimator: Estimator | None = estimator and self._told_of_pauses(estimator)
             self.make_next_step_due()
+
+    @property
+    def estimator(self) -> Estimator:
+        """It is made at its first use, since it needs numpy."""
+        with LOCK:
+            self._estimator = self._estimator or self._told_of_pauses(Estimator(*self.beginning))
+            return self._estimator
+
+    def _told_of_pauses(self, estimator: Estimator) -> Estimator:
+        for key, expected in self._expected.items():
+            estimator.expect(key.token, *expected)
+        return estimator
 
     def add_steps(self, steps: int, now: float) -> None:
         """Count several steps that ended together."""
@@ -103,7 +113,8 @@ class Progress:
         with LOCK:
             self.declare_pauses([key])
             self._expected[key] = (every_steps, seconds)
-            self.estimator.expect(key.token, every_steps, seconds)
+            if self._estimator is not None:
+                self._estimator.expect(key.token, every_steps, seconds)
 
     def declare_pauses(self, keys: Iterable[Key]) -> None:
         self.declared_pauses = tuple(dict.fromkeys([*self.declared_pauses, *keys]))
@@ -154,17 +165,10 @@ class Progress:
             self.flush(top)
             return self.pauses.current(top, now, self.last_step_at)
 
-    def forecast(
-        self,
-        top: Timer,
-        now: float,
-        total: int,
-        steps_per_epoch: int | None = None,
-        is_estimate: bool = False,
-    ) -> Forecast | None:
-        """`is_estimate` says that the run may well end at another step than `total`."""
-        plan = Plan(total, steps_per_epoch, is_estimate)
+    def forecast(self, top: Timer, now: float, plan: Plan) -> Forecast | None:
         with LOCK:
+            if self._estimator is None and not self.step_times:
+                return None
             return self.estimator.forecast(now - self.origin, plan, self.current_pauses(top, now))
 
 

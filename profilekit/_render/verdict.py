@@ -35,7 +35,8 @@ def verdict_lines(figures: Figures) -> list[str]:
     lines = _finding_lines(figures)
     if figures.jax_runs_ahead and can_be_judged(figures):
         lines.append("No verdict: JAX's work shows in whichever section waits for it. Try wait=True.")
-    if changes := len(figures.loop_marks.trainings):
+    marks = figures.loop_marks
+    if changes := len(set(marks.trainings) - {point.step for point in marks.resumes}):
         lines.append(f"These figures add up {changes + 1:,} trainings, each with its own model or optimizer.")
     if figures.ending and figures.ending.reason == TRIAL_ENDED and figures.eta and figures.eta_range:
         whole, low, high = (

@@ -72,7 +72,8 @@ class State(NamedTuple):
                 marks,
                 start=marks.start and new_point(marks.start),
                 resumes=tuple(map(new_point, marks.resumes)),
-                trainings=tuple(map(new_step, marks.trainings)),
+                # Steps of another size are not to be compared with these.
+                trainings=tuple(map(new_step, (*marks.trainings, figures.step))),
             ),
         )
         return self._replace(

@@ -132,11 +132,13 @@ class LineSensor(Sensor):
             if under_cuda:  # a line costs only what the device waited for it
                 known = [sample for sample in known if not sample.is_hidden]
                 scale = min(scale, loop.own[path] / (sum(sample.seconds for sample in known) or 1))
-            for same in _by(known, lambda sample: (id(sample.stack), bool(sample.is_hidden))).values():
+            for same in _by(known, lambda sample: (id(sample.stack), sample.is_hidden)).values():
                 if same[0].stack:
                     tallies.append(tally := _Tally.of(same, scale, quarters))
                     if same[0].is_hidden:
                         tally.path, tally.reading = _launcher(figures), tally.reading._replace(kind="wait")
+                    elif under_jax and same[0].is_hidden is False and not is_model_path(path):
+                        tally.reading = tally.reading._replace(kind="")
                     elif under_cuda and not tally.reading.kind:
                         tally.reading = tally.reading._replace(kind=_device_call(tally.reading))
         _group(tallies, 0, loop.seconds - sum(self._own_at_resume.values()))

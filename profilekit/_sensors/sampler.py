@@ -206,18 +206,19 @@ class Sampler:
         ), now
 
     def _is_jax_busy(self) -> bool | None:
-        """Whether it is computing the model's work."""
+        """True if it is computing the model's work, False if only other work, and None if nothing."""
         self._interval.restore()  # or the program would run on between the arrays
         began, registry = time.thread_time(), self._registry
         to_come: set[int] = set()
         with ignoring(Exception):  # JAX is being imported, or shut down
             to_come = set(map(id, jax_arrays_to_come()))
+        is_busy = bool(to_come)
         if (backlog := registry.jax_backlog) and backlog[0] == registry.progress.count:
             backlog[1].intersection_update(to_come)  # a new array may get the id of one that is gone
             to_come = backlog[1]
-        self.has_seen_jax_busy |= bool(to_come)
+        self.has_seen_jax_busy |= is_busy
         self._least_gap = max(_SHORTEST_GAP, (time.thread_time() - began) / self._share_for_jax())
-        return bool(to_come) or None
+        return bool(to_come) if is_busy else None
 
     def _share_for_jax(self) -> float:
         is_young = time.perf_counter() - self._young_since < _FULL_AGE

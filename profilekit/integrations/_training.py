@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
@@ -76,10 +77,13 @@ class Training:
             warn_of_failure("the totals are left out of this checkpoint", error)
             return None
 
-    def plan(self, total_steps: int | None, steps_per_epoch: int | None) -> None:
+    def plan(self, total_steps: int | None, steps_per_epoch: int | None, is_estimate: bool = False) -> None:
         if self._is_joined and self._ahead:
             total_steps, steps_per_epoch = total_steps and total_steps + self._ahead, None
-        self._run.plan(total_steps, steps_per_epoch)
+        self._run.plan(total_steps, steps_per_epoch, is_estimate=is_estimate)
+
+    def stop_within(self, seconds: float) -> None:
+        self._run.stop_within(seconds)
 
     def note_loader(self, loader: object) -> None:
         self._run.registry.note_loader(loader)
@@ -96,6 +100,7 @@ class Training:
         if self._is_joined:
             self.leave_all()
             self._run.has_trainer = False
+            self._run.stop_within(math.inf)
         else:
             self._run.finish_after(error, "finished" if error is None else "exit")
 

@@ -87,6 +87,8 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
     @hook
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._epoch_began_at: int | None = None
+        timers = (each for each in trainer.callbacks if hasattr(each, "time_remaining"))  # from `max_time`
+        self._timers = [each for each in timers if each.time_remaining() is not None]
         if training := self._running(trainer):
             training.note_loader(trainer.train_dataloader)
             _plan(trainer, training, 0, trainer.max_epochs, _steps_per_epoch(trainer))
@@ -102,6 +104,9 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
             training.leave_all()
             if batch_idx == 0:
                 self._begin_epoch(trainer, training)
+            if self._timers:  # they start with the training, perhaps after this callback
+                training.stop_within(min(timer.time_remaining() for timer in self._timers))
+                self._timers = []
             training.count_batch(batch)
             training.enter(Stat.TRAIN_STEP)
 
@@ -112,7 +117,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         per_epoch, seen = _steps_per_epoch(trainer), None if began_at is None else position - began_at
         if seen and length_of(trainer.train_dataloader) is None:  # it may end before the trainer's limit
             per_epoch = min(seen, per_epoch or seen)
-        _plan(trainer, training, position, trainer.max_epochs - trainer.current_epoch, per_epoch)
+        _plan(trainer, training, position, trainer.max_epochs - trainer.current_epoch, per_epoch, bool(seen))
 
     @hook
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
@@ -212,7 +217,14 @@ def _is_round(position: int) -> bool:
     return position & (position - 1) == 0
 
 
-def _plan(trainer: Any, training: Training, done: int, epochs_left: int, per_epoch: int | None) -> None:
+def _plan(
+    trainer: Any,
+    training: Training,
+    done: int,
+    epochs_left: int,
+    per_epoch: int | None,
+    has_seen_epoch: bool = False,
+) -> None:
     """The run ends at whichever of the trainer's limits comes first."""
     ends = []
     if per_epoch and trainer.max_epochs > 0:
@@ -222,4 +234,10 @@ def _plan(trainer: Any, training: Training, done: int, epochs_left: int, per_epo
         ends.append(
             math.ceil(trainer.max_steps * _position(trainer) / updates) if updates else trainer.max_steps
         )
-    training.plan(min(ends, default=None), per_epoch)
+    # A stream may end before `limit_train_batches`.
+    is_estimate = bool(per_epoch) and not has_seen_epoch and length_of(trainer.train_dataloader) is None
+    # After a resume on other devices, the trainer's steps no longer say which epoch it is in.
+    is_aligned = not done or not per_epoch or done == trainer.current_epoch * per_epoch
+    training.plan(
+        min(ends, default=None), per_epoch if is_aligned else None, is_estimate and trainer.max_steps < 0
+    )

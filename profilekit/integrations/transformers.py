@@ -37,10 +37,7 @@ class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[mi
         training.keep_hyperparameters(args.to_dict())
         loader = context.get("train_dataloader")
         training.note_loader(getattr(loader, "base_dataloader", loader))
-        batches = length_of(loader)
-        training.plan(
-            state.max_steps, math.ceil(batches / args.gradient_accumulation_steps) if batches else None
-        )
+        training.plan(state.max_steps, _steps_per_epoch(args, state, length_of(loader)))
         for key, strategy, every_steps in (
             (Stat.EVAL, args.eval_strategy, state.eval_steps),
             (Stat.CHECKPOINT, args.save_strategy, state.save_steps),
@@ -146,6 +143,15 @@ class ProfilekitCallback(StatelessCallback, _callbacks.ExportableState):  # type
         # The trainer's next save fails if the checkpoint that it resumed from had no such entry.
         entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
         return entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
+
+
+def _steps_per_epoch(args: Any, state: Any, batches: int | None) -> int | None:
+    """Releases differ on whether an epoch's last few batches are a step. The trainer's total tells."""
+    if not batches:
+        return None
+    exact = batches / args.gradient_accumulation_steps
+    rounds_down = args.max_steps <= 0 and math.ceil(args.num_train_epochs * int(exact)) == state.max_steps
+    return int(exact) if rounds_down else math.ceil(exact)
 
 
 def _next(control: Any, otherwise: Stat | None = Stat.DATA_LOAD) -> Stat | None:

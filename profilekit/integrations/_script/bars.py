@@ -34,7 +34,7 @@ class Bar:
 
     def _plan_from_loader(self, end: int, per_epoch: int) -> None:
         if self._run.step > self._start[1]:  # until its second step, an item may be a step
-            self._give((end, per_epoch), holds_until=self._start[1] + per_epoch)
+            self._give((end, per_epoch), holds_until=self._start[1] + per_epoch, is_estimate=True)
 
     def advance(self, items: float) -> None:
         self.done += items
@@ -62,7 +62,9 @@ class Bar:
         end = step + math.floor(pace * (self._total - self.done) + 1e-6)
         is_close = abs(end - planned) <= _CLOSE_ENOUGH * (end - step)
         end = planned if is_close else end
-        self._give((end, per_epoch if pace == per_epoch else None), holds_until=end)
+        self._give(
+            (end, per_epoch if pace == per_epoch else None), end, is_estimate=bool(planned) and not is_close
+        )
 
     def close(self) -> None:
         """Any further step is outside the bar."""
@@ -70,9 +72,9 @@ class Bar:
         if self._plan and self._plan[0] == self._run.total_steps:
             self._give(self._plan, holds_until=min(self._run.step, self._plan[0]))
 
-    def _give(self, plan: tuple[int, int | None], holds_until: int) -> None:
+    def _give(self, plan: tuple[int, int | None], holds_until: int, is_estimate: bool = False) -> None:
         self._plan = plan
-        self._run.plan(*plan, holds_until=holds_until)
+        self._run.plan(*plan, holds_until=holds_until, is_estimate=is_estimate)
 
     def _stop_watching_loader(self) -> None:
         self._has_advanced = True
