@@ -103,6 +103,10 @@ def start(**options: Unpack[StartOptions]) -> Profiler:
     It keeps what was recorded before the first `start`, and finishes the run of an earlier one.
     Use the result in `with` to finish at the end of the block.
     """
+    from ._data import arrays
+
+    if not _environment.disabled():
+        arrays.load()  # now, and not in the middle of the run
     return default_run().start(options)
 
 

@@ -1,4 +1,4 @@
-"""Hearing that the program is importing a library, so that we need not import it first."""
+"""Importing late, and hearing that the program is importing a library so that we need not be first."""
 
 from __future__ import annotations
 
@@ -6,6 +6,15 @@ import importlib.machinery
 import os
 import sys
 from collections.abc import Callable
+
+from ._threads import signals_blocked
+
+
+def import_late(name: str) -> None:
+    """Signals wait meanwhile. An import may swallow a handler's exception, or start threads."""
+    if name not in sys.modules:
+        with signals_blocked():
+            importlib.import_module(name)
 
 
 def while_imported(library: str, folder: str, callback: Callable[[], object]) -> bool:

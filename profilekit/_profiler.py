@@ -8,6 +8,7 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from ._data import arrays
 from ._data.arguments import Duration, to_seconds, whole_number
 from ._data.keys import KeyLike, to_key
 from ._options import ProfilerOptions, Settings
@@ -30,7 +31,10 @@ class Profiler(Verbs):
     """
 
     def __init__(self, **options: Unpack[ProfilerOptions]) -> None:
-        self._adopt(Run(Settings(options)))
+        settings = Settings(options)
+        if settings.enabled:
+            arrays.load()  # now, and not in the middle of the run
+        self._adopt(Run(settings))
 
     def _adopt(self, run: Run) -> None:
         super().__init__()

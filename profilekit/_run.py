@@ -24,6 +24,7 @@ from ._record import compilers
 from ._record.block import Link
 from ._record.history import History
 from ._record.registry import Registry
+from ._record.timers import BATCH
 from ._saved import files
 from ._saved.lineage import own_lineage
 from ._saved.state import State
@@ -466,8 +467,8 @@ class Run:
     def _do_due_work(self, elapsed: float, stepped: bool) -> None:
         registry = self.registry
         compilers.notice_imports()
-        if stepped and (self.total_steps or registry.progress.count > 1):
-            arrays.load()
+        if not arrays.is_loaded():
+            elapsed -= self._load_numpy_if_needed()
         for sensor in self._sensors:
             sensor.poll(elapsed, stepped)
         if self.step > self._plan_holds_until:
@@ -485,6 +486,16 @@ class Run:
         self._set_next_due()
         if not stepped:
             registry.progress.make_next_step_due()
+
+    def _load_numpy_if_needed(self) -> float:
+        """Returns the seconds that this has taken out of the run, since they are not the program's."""
+        registry, progress = self.registry, self.registry.progress
+        calls = sum(timer.accumulator.calls() for stack in registry.stacks.all() for timer in stack.timers)
+        origin, began = progress.origin, registry.clock()
+        if progress.count > (0 if self.total_steps else 1) or calls >= BATCH:
+            arrays.load()
+            self.leave_out_if_idle(began)
+        return progress.origin - origin
 
     def _reschedule(self) -> None:
         self._reporter.restart(self.elapsed, self.step, self.total_steps, self.steps_per_epoch)

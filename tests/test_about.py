@@ -262,7 +262,7 @@ def test_nothing_is_imported_loaded_or_started(ran, repository):
     write(project / "src" / "peft.py", "__version__ = '1.2'")
     commit(project)
     about = ran(project / "src" / "train.py")
-    assert set(about.versions) == {"python", "profilekit", "peft", "numpy"} and about.commit
+    assert set(about.versions) == {"python", "profilekit", "peft"} and about.commit
 
 
 @pytest.mark.slow

@@ -36,9 +36,10 @@ update = track(Stat.TRAIN_STEP)(jitted)
 fresh = lambda: jnp.eye(800)
 float(score(jitted(fresh())))
 began = time.perf_counter()
-for _ in range(5):
-    jitted(fresh()).block_until_ready()
-pace = (time.perf_counter() - began) / 5
+w = fresh()
+for _ in range(20):
+    w = jitted(w).block_until_ready()
+pace = (time.perf_counter() - began) / 20
 steps = max(20, round(0.3 / pace))
 
 def train(track=track, update=update):

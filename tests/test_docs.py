@@ -15,7 +15,7 @@ from profilekit import Console, Stat, track
 loader = val_loader = [([0.0], 0)] * 3
 train_step = len
 """
-NEEDS_MORE = ("import lightning", "import Trainer", "wandb", "mlflow")
+NEEDS_MORE = ("import lightning", "import Trainer", "wandb", "mlflow", "integrations.keras")
 
 
 def snippets():

@@ -405,7 +405,7 @@ class TestRange:
 
     def test_is_wide_while_the_total_is_an_estimate(self, loop):
         run = loop(None)
-        run.profiler._run.plan(1000, None, holds_until=1000)
+        run.profiler._run.plan(1000, None, is_estimate=True)
         snapshot = run.run(500).profiler.snapshot()
         assert (snapshot.eta, *snapshot.eta_range) == about((500, 250, 1000))
         run.profiler._run.plan(1000, None)

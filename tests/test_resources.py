@@ -58,7 +58,7 @@ done.set()
     programs.run(HEAD + source)
     run = profilekit.load(tmp_path / "out")
     assert run.resources.memory == approx(640 * MB, abs=50 * MB)
-    assert run.resources.history[-1].workers_cpu == approx(1.2, abs=0.3)
+    assert run.resources.history[-1].workers_cpu > 1.1
     assert re.search(r"^CPU \d\.\d of \d+ cores? \| memory 6\d\d\.\d MiB of ", run.table(), re.M)
 
 

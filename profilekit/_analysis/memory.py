@@ -18,8 +18,8 @@ _SLICES = 4
 # Each slice's slope lies within these multiples of the whole window's, and so does that of its very end.
 _SLOWEST, _FASTEST = 0.6, 1.8
 _END = 0.12
-# Growth that gets slower slice by slice, to this part of its first pace, is levelling off.
-_SLOWING = 0.85
+# Growth whose second half has less than this part of the first half's slope is levelling off.
+_SLOWING = 0.8
 # Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
 _ABOVE_EARLIER_PEAK = 0.7
 # A filling cache looks like a leak. So nothing is said mid-run until it has used this much of its room.
@@ -139,7 +139,11 @@ def _steady_slope(steps: Floats, sizes: Floats) -> float | None:
         sag = np.median(residue[-2 * len(ending) : -len(ending)]) - ending[-2:].max()
         scatter = np.ptp(residue[: len(residue) // 2] - np.median(residue))
         is_steady = bool(((paces >= _SLOWEST) & (paces <= _FASTEST)).all()) and scatter < rise / 2
-        is_slowing = paces[-1] <= paces[1] <= paces[0] and paces[-1] < _SLOWING * paces[0]
+        half = np.flatnonzero(inside)[len(residue) // 2]
+        early, late = (
+            _slope(steps[each], sizes[each]) for each in (slice(-len(residue), half), slice(half, None))
+        )
+        is_slowing = late < _SLOWING * early and paces[-1] < paces[0]
         if (
             is_steady
             and not is_slowing

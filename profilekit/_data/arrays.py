@@ -11,7 +11,7 @@ import struct
 import sys
 from typing import TYPE_CHECKING, Any
 
-from .._threads import signals_blocked
+from .._imports import import_late
 
 
 class _Numpy:
@@ -36,10 +36,8 @@ __all__ = ["Floats", "Integers", "as_array", "is_loaded", "load", "np"]
 
 def load() -> Any:
     """Call this before a report can need numpy: the totals on a signal or at exit must import nothing."""
-    if "numpy" in sys.modules:
-        return importlib.import_module("numpy")
-    with signals_blocked():  # it starts threads
-        return importlib.import_module("numpy")
+    import_late("numpy")
+    return importlib.import_module("numpy")
 
 
 def is_loaded() -> bool:

@@ -13,7 +13,7 @@ from .timers import BATCH
 
 # What rounding may leave of a total that has been taken back.
 _RESIDUE = 1e-9
-# numpy is faster from this many calls on. It is worth importing only for a whole batch.
+# numpy is faster from this many calls on.
 _WORTH_NUMPY = 48
 
 
@@ -118,7 +118,7 @@ def _section_of(
     low = high = None
     histogram = Histogram()
     durations = samples + calls if calls else samples
-    if len(durations) >= (_WORTH_NUMPY if arrays.is_loaded() else BATCH):
+    if len(durations) >= _WORTH_NUMPY and arrays.is_loaded():
         array = arrays.as_array(durations)
         total += float(array[: len(samples)].sum())
         low, high = float(array.min()), float(array.max())

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _environment
+from .._imports import import_late
 from . import compilers
 from .block import Block
 from .devices import wait_for
@@ -102,7 +103,8 @@ def decorate(block: Block, target: Any, wait: bool) -> Any:
         return functools.wraps(target)(timed(block, target, wait))
     if not callable(target):
         raise TypeError(f"track can decorate only what can be called, not {type(target).__name__}")
-    from .proxies import TrackedCallable, is_known_by_name  # wrapt is slow to import
+    import_late(f"{__package__}.proxies")  # wrapt is slow to import
+    from .proxies import TrackedCallable, is_known_by_name
 
     if inspect.isclass(target) and inspect.isfunction(target.__init__) and not is_known_by_name(target):
         # Under a decorator the name must stay the class's own, for `super` and for pickle.

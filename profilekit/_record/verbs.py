@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from .._data.arguments import to_seconds, whole_number
 from .._data.keys import MAX_NAMES, KeyLike, Stat, to_key
+from .._imports import import_late
 from .block import Block, Link, WaitingDecorator
 from .compilers import when_compiled
 from .context import CONTEXT
@@ -98,6 +99,7 @@ class Verbs:
         """
         if sys.is_finalizing():
             return iterable
+        import_late(f"{__package__}.proxies")
         from .proxies import TrackedIterable, TrackedIterator
 
         block = self._block(key)
