@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import datetime
-import difflib
 import os
 import re
 import signal
@@ -148,6 +147,8 @@ def _check_names(options: Mapping[str, Any], is_default: bool) -> None:
             raise TypeError(
                 f"{name} is an option of start() only: a Profiler installs nothing in the process"
             )
+        import difflib
+
         similar = difflib.get_close_matches(name, known, n=1)
         raise TypeError(f"unknown option {name!r}" + (f"; did you mean {similar[0]!r}?" if similar else ""))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import uuid
 import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,7 @@ class Profiler(Verbs):
         self._run = run
         run.connect(self._link)
         # The name under which a pickled copy finds it again.
-        self._name = uuid.uuid4().hex
+        self._name = os.urandom(16).hex()
         _living[self._name] = self
 
     @when_compiled()

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 from ._analysis.intervals import between
 from ._data import arrays
-from ._data.figures import Deadline, Ending, Figures, Place, Resources, ResumePoint
+from ._data.figures import Ending, Figures, Place, Resources, ResumePoint
 from ._data.keys import EVAL, Key, Path
 from ._data.maps import FrozenMap, KeyMap, PathMap
 from ._data.tallies import Section, add_into, arrange
 from ._errors import reraise_if_from_handler
-from ._eta import Forecast, Plan
 from ._notices import warn_of_failure
 from ._options import Settings
 from ._output.reporter import Reporter
+from ._plan import RunPlan
 from ._record import compilers
 from ._record.block import Link
 from ._record.history import History
@@ -43,8 +43,6 @@ T = TypeVar("T")
 _SHORTEST_POLL_GAP, _LONGEST_POLL_GAP = 0.1, 1.0
 # How long the totals wait for a report that another thread is delivering.
 _PATIENCE = 1.0
-# The steps to come in a run that only a time limit will end.
-_ENDLESS = 10**10
 
 
 class Run:
@@ -62,13 +60,7 @@ class Run:
     def _begin(self, settings: Settings, for_worker: bool) -> None:
         self.registry = Registry(settings.clock, self._on_due, starts_at_first_use=for_worker)
         self.final: Snapshot | None = None
-        self.total_steps: int | None = None
-        self.steps_per_epoch: int | None = None
-        # A step past this one contradicts the plan.
-        self._plan_holds_until = math.inf
-        self._plan_is_estimate = False
-        # The clock's reading at which a trainer will stop the run.
-        self._stops_at = math.inf
+        self._plan = RunPlan()
         self._hyperparameters: dict[str, Any] = {}
         # Whether a trainer's callback is giving the sections, steps and plan.
         self.has_trainer = False
@@ -94,15 +86,18 @@ class Run:
     def configure(self, settings: Settings) -> None:
         """Take new settings, keeping what has been recorded. A disabled run stays disabled."""
         registry, progress = self.registry, self.registry.progress
-        is_replanned = self._resumed_from and settings.steps_per_epoch not in (None, self.steps_per_epoch)
+        is_replanned = self._resumed_from and settings.steps_per_epoch not in (
+            None,
+            self._plan.steps_per_epoch,
+        )
         loaded = self.state_dict() if is_replanned and self.is_active and not self.steps_taken else None
         self.settings = settings
         if not settings.enabled:
             self._release()
             return
         self._reporter.release()
-        self.total_steps = settings.total_steps or self.total_steps
-        self.steps_per_epoch = settings.steps_per_epoch or self.steps_per_epoch
+        self._plan.total_steps = settings.total_steps or self._plan.total_steps
+        self._plan.steps_per_epoch = settings.steps_per_epoch or self._plan.steps_per_epoch
         self._lineage = own_lineage(settings.is_guest) if settings.dir else None
         registry.set_clock(settings.clock)
         self._reporter.configure(settings, file_writers(settings, registry))
@@ -111,7 +106,7 @@ class Run:
         if settings.operators and self._operators is None:
             self._operators = OperatorSensor(
                 registry,
-                lambda: self.total_steps,
+                lambda: self._plan.total_steps,
                 self._operators_path,
                 lambda step: self._history.mark_profiled(step),
             )
@@ -120,7 +115,7 @@ class Run:
             registry.set_step_key(settings.step_key)
             registry.watch_for_pauses()
         allowed = settings.seconds_allowed
-        self._time_limit = None if allowed is None else registry.clock() + allowed
+        self._plan.time_limit = None if allowed is None else registry.clock() + allowed
         self.start_at(settings.start_step)
         if loaded:  # it was loaded before the epochs were known
             self.load_state_dict(loaded)
@@ -182,6 +177,10 @@ class Run:
         return self.registry.progress.step
 
     @property
+    def total_steps(self) -> int | None:
+        return self._plan.total_steps
+
+    @property
     def steps_taken(self) -> int:
         """In this process, since the run began or was resumed."""
         return self.step - self.registry.progress.beginning[0]
@@ -201,17 +200,17 @@ class Run:
         It is dropped after the step `holds_until`. If it `is_estimate`, the ETA's range is wide.
         """
         plan = (self.settings.total_steps or total_steps, self.settings.steps_per_epoch or steps_per_epoch)
-        self._plan_holds_until = math.inf if self.settings.total_steps else holds_until
-        self._plan_is_estimate = is_estimate and not self.settings.total_steps
-        if self.is_active and plan != (self.total_steps, self.steps_per_epoch):
-            self.total_steps, self.steps_per_epoch = plan
+        self._plan.holds_until = math.inf if self.settings.total_steps else holds_until
+        self._plan.is_estimate = is_estimate and not self.settings.total_steps
+        if self.is_active and plan != (self._plan.total_steps, self._plan.steps_per_epoch):
+            self._plan.total_steps, self._plan.steps_per_epoch = plan
             self._reporter.replan(self.step, *plan)
             self._set_next_due()
             self.registry.drop_shortcuts()
 
     def stop_within(self, seconds: float) -> None:
         """The trainer will end the run then, at whichever step it has reached."""
-        self._stops_at = self.registry.clock() + seconds
+        self._plan.stops_at = self.registry.clock() + seconds
 
     def keep_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
         """A trainer's, as plain data. They join the config, but are not printed with it."""
@@ -280,7 +279,7 @@ class Run:
             top = registry.foreground_top
             now, foreground, background = registry.stacks.read(registry.clock)
             units, step = registry.units.in_order(registry.stacks.units()), progress.step
-            total, per_epoch, forecast = self._forecast(step, now)
+            total, forecast = self._plan.forecast(registry, step, now)
         for other in reading.others:
             add_into(background, other.sections.items())
             add_into(values, other.values.items())
@@ -292,13 +291,13 @@ class Run:
             step=step,
             start_step=self._start_step,
             total_steps=total,
-            steps_per_epoch=per_epoch,
+            steps_per_epoch=self._plan.steps_per_epoch if step <= self._plan.holds_until else None,
             elapsed=max(0.0, now - progress.origin),
             taken_at=time.time(),
             started_at=self._started_at,
             eta=forecast.seconds if forecast else None,
             eta_range=(forecast.low, forecast.high) if forecast else None,
-            deadline=None if self._time_limit is None else _deadline(self._time_limit - now, forecast),
+            deadline=self._plan.deadline(now, forecast),
             foreground=foreground,
             background=arrange(background),
             values=KeyMap(values),
@@ -338,23 +337,6 @@ class Run:
             warn_of_failure(f"{type(sensor).__name__} failed and is now off", error)
             return None
 
-    def _forecast(self, step: int, now: float) -> tuple[int | None, int | None, Forecast | None]:
-        """The total and the steps per epoch as they now stand, and the time to that total."""
-        if step > self._plan_holds_until:
-            return None, self.settings.steps_per_epoch, None
-
-        def to(total: int | None) -> Forecast | None:
-            plan = Plan(total or 0, self.steps_per_epoch, self._plan_is_estimate)
-            return self.registry.progress.forecast(self.registry.foreground_top, now, plan) if total else None
-
-        total, left = self.total_steps, max(0.0, self._stops_at - now)
-        forecast = to(total or (step + _ENDLESS if left < math.inf else None))
-        if forecast is not None and forecast.seconds > left:
-            total = max(1, forecast.step_at(left))
-            if forecast := to(total):
-                forecast.low = forecast.high = forecast.seconds  # the time is certain, and the step is not
-        return total, self.steps_per_epoch, forecast if total else None
-
     # Saving and resuming
 
     def state_dict(self) -> dict[str, Any]:
@@ -391,8 +373,8 @@ class Run:
         self._history.resume(saved)
         self._resumed_from = ResumePoint(saved.step, saved.elapsed, PathMap(foreground), saved.units)
         if self.settings.total_steps is None:
-            self.total_steps = saved.total_steps
-            self.steps_per_epoch = self.settings.steps_per_epoch or saved.steps_per_epoch
+            self._plan.total_steps = saved.total_steps
+            self._plan.steps_per_epoch = self.settings.steps_per_epoch or saved.steps_per_epoch
         self._reporter.last_reported = Figures(
             step=saved.step,
             elapsed=saved.elapsed,
@@ -471,7 +453,7 @@ class Run:
             elapsed -= self._load_numpy_if_needed()
         for sensor in self._sensors:
             sensor.poll(elapsed, stepped)
-        if self.step > self._plan_holds_until:
+        if self.step > self._plan.holds_until:
             self.plan(None, None)
         if elapsed >= self._next_poll:
             longest = self._reporter.redraw_seconds or _LONGEST_POLL_GAP
@@ -482,7 +464,9 @@ class Run:
                 name: value for each in self._sensors for name, value in each.running_totals().items()
             }
             self._history.note(registry.progress.origin + elapsed, step, measured)
-        self._reporter.report_if_due(elapsed, step, stepped, bool(self.total_steps) or registry.has_steps)
+        self._reporter.report_if_due(
+            elapsed, step, stepped, bool(self._plan.total_steps) or registry.has_steps
+        )
         self._set_next_due()
         if not stepped:
             registry.progress.make_next_step_due()
@@ -492,13 +476,13 @@ class Run:
         registry, progress = self.registry, self.registry.progress
         calls = sum(timer.accumulator.calls() for stack in registry.stacks.all() for timer in stack.timers)
         origin, began = progress.origin, registry.clock()
-        if progress.count > (0 if self.total_steps else 1) or calls >= BATCH:
+        if progress.count > (0 if self._plan.total_steps else 1) or calls >= BATCH:
             arrays.load()
             self.leave_out_if_idle(began)
         return progress.origin - origin
 
     def _reschedule(self) -> None:
-        self._reporter.restart(self.elapsed, self.step, self.total_steps, self.steps_per_epoch)
+        self._reporter.restart(self.elapsed, self.step, self._plan.total_steps, self._plan.steps_per_epoch)
         self._next_poll = 0.0
         self._set_next_due()
         self.registry.drop_shortcuts()
@@ -510,13 +494,6 @@ class Run:
         progress.set_due_step(min([self._reporter.next_step, *(sensor.due_step for sensor in self._sensors)]))
         if self._history.wants_every_step:
             progress.make_next_step_due()
-
-
-def _deadline(seconds_left: float, forecast: Forecast | None) -> Deadline:
-    if forecast is None:
-        return Deadline(seconds_left)
-    overrun = max(0.0, forecast.seconds + forecast.closing - seconds_left)
-    return Deadline(seconds_left, not overrun, overrun, forecast.step_at(max(0.0, seconds_left)))
 
 
 def _closed(sections: PathMap[Section]) -> dict[Path, Section]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import enum
 import math
@@ -39,7 +38,7 @@ def _as_mapping(item: Any) -> Mapping[Any, Any] | None:
         return item
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         return {field.name: getattr(item, field.name, None) for field in dataclasses.fields(item)}
-    if isinstance(item, (argparse.Namespace, types.SimpleNamespace)):
+    if isinstance(item, (types.SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))):
         return vars(item)
     if isinstance(item, tuple) and hasattr(item, "_fields"):
         return dict(zip(item._fields, item, strict=True))

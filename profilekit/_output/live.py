@@ -6,7 +6,6 @@ import atexit
 import functools
 import os
 import sys
-import uuid
 from collections.abc import Callable
 from typing import TextIO
 
@@ -130,7 +129,7 @@ class NotebookDisplay:
         if not update:
             if not lines:
                 return
-            self._id, self._cell = uuid.uuid4().hex, shell.execution_count
+            self._id, self._cell = os.urandom(16).hex(), shell.execution_count
         data = {"text/plain": "\n".join(lines)}
         shell.display_pub.publish(data, transient={"display_id": self._id}, update=update)
 

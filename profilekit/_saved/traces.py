@@ -10,7 +10,6 @@ from .._notices import warn
 from .._render.text import printable
 from .._sensors.timeline import TimelineEntry
 from . import files
-from .loading import read_run
 
 Event = dict[str, Any]
 
@@ -66,6 +65,8 @@ class _Tracks:
 
 def joined_trace(path: str) -> dict[str, Any]:
     """The timelines that lie beside the dumps of a run."""
+    from .loading import read_run  # a run that only writes is spared importing it
+
     wanted = [dump.with_suffix(files.TIMELINE) for dump in read_run(path)]
     if not any(file.exists() for file in wanted):
         raise FormatError(f"{path}: this run has no timeline; one is written at its end, with trace=True")
