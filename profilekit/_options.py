@@ -13,7 +13,6 @@ from typing import Any, TypedDict
 
 from . import _environment
 from ._data.arguments import Duration, to_seconds, whole_number
-from ._data.config import plain_config
 from ._data.keys import KeyLike, Stat, to_key
 from ._output.outputs import OutputLike
 
@@ -74,7 +73,7 @@ class Settings:
         self.every_seconds: float | None = option("every_seconds", _positive_seconds)
         self.every_steps: int | None = option("every_steps", _positive_count)
         self.on_progress: Callable[[int], object] | None = option("on_progress", _callable)
-        self.config: dict[str, Any] = option("config", lambda _, config: plain_config(config), {})
+        self.config: dict[str, Any] = option("config", _config, {})
         self.dir: str | None = option("dir", _folder)
         self.trace: bool = option("trace", _flag, False)
 
@@ -215,6 +214,12 @@ def _outputs(name: str, value: Any) -> list[OutputLike]:
             raise TypeError(f"{name} takes objects, not classes: write {output.__name__}(...)")
         _callable(f"each of {name}", output)
     return outputs
+
+
+def _config(name: str, value: object) -> dict[str, Any]:
+    from ._data.config import plain_config  # its patterns are slow to compile
+
+    return plain_config(value)
 
 
 def _folder(name: str, value: object) -> str:

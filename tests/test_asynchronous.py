@@ -189,6 +189,7 @@ def test_a_blocking_copy_is_named_with_its_remedy(on_gpu):
 
 MODEL = """
 import torch
+torch.set_num_threads(1)
 model = torch.nn.Linear(300, 300)
 optimizer = torch.optim.SGD(model.parameters())
 def train():
@@ -228,7 +229,34 @@ for _ in range(100):
 """
     result = programs.run(MODEL + source)
     run = profilekit.load(tmp_path / "out")
-    assert len(run.operators) == 5 and run.operators[0].name in ("aten::mm", "aten::addmm")
+    assert len(run.operators) == 5 and "aten::addmm" in [each.name for each in run.operators]
     assert "Operator, per step" in result.stderr and run.step_time == pytest.approx(0.01, rel=0.02)
     (trace,) = (tmp_path / "out").glob("*.operators.json")
     assert json.loads(trace.read_text())["traceEvents"]
+
+
+@needs("torch")
+def test_operators_give_way_to_the_programs_own_profiler(programs):
+    source = """
+import profilekit
+profilekit.start(operators=True)
+with torch.profiler.profile(schedule=torch.profiler.schedule(wait=11, warmup=2, active=3, repeat=1)) as own:
+    for _ in range(20):
+        train(), profilekit.step(), own.step()
+print(sum(each.count for each in own.key_averages() if each.key == "aten::addmm"))
+"""
+    assert programs.run(MODEL + source).stdout == "3\n"
+
+
+def test_the_busy_share_is_read_between_the_loops_own_calls(programs):
+    source = """
+sys.modules["pynvml"] = cuda.as_nvml()
+profilekit.start(outputs=[])
+for _ in range(5):
+    with track(Stat.TRAIN_STEP):
+        cuda.launch(1.0)
+        cuda.synchronize()
+        time.sleep(0.25)
+print(profilekit.finish().resources.device_busy)
+"""
+    assert float(programs.run(HEAD + GPU.partition("class Loss")[0] + source).stdout) > 0.5

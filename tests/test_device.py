@@ -298,3 +298,12 @@ def test_sections_are_nvtx_ranges_under_nsight(make, cuda, monkeypatch):
     monkeypatch.setenv("NSYS_PROFILING_SESSION_ID", "1")
     train(make(), cuda, 1)
     assert ranges == ["Train step", "Forward", "end", "Backward", "end", "end"]
+
+
+def test_readings_that_miss_most_of_the_time_give_no_busy_figure(make, cuda, nvml, clock):
+    profiler = make()
+    for _ in range(30):
+        with profiler.track(Stat.TRAIN_STEP):
+            cuda.launch(2)
+            clock.advance(2.25)
+    assert profiler.finish().resources.device_busy is None

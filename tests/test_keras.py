@@ -334,14 +334,14 @@ def evaluate_and_predict_do_nothing():
 def an_attached_callback_joins_the_run():
     profilekit.start(clock=clock, outputs=[reports.append])
     model = make_model()
-    fit(ProfilekitCallback(**{ATTACHED: True}), model=model)
-    run = fit(ProfilekitCallback(**{ATTACHED: True}), model=model, initial_epoch=2, epochs=3)
+    fit(ProfilekitCallback(**{ATTACHED: "alone"}), model=model)
+    run = fit(ProfilekitCallback(**{ATTACHED: "alone"}), model=model, initial_epoch=2, epochs=3)
     assert (run.step, run.total_steps, top_level(run)["Train step"], endings()) == (12, 12, (12, 24), [])
 
 
 @case
 def an_attached_callback_gives_way_to_the_scripts():
-    run = fit(ours(), ProfilekitCallback(**{ATTACHED: True}))
+    run = fit(ours(), ProfilekitCallback(**{ATTACHED: "alone"}))
     assert (top_level(run), endings()) == ({"Data load": (8, 8), "Train step": (8, 16)}, ["finished"])
 
 

@@ -84,6 +84,23 @@ def test_track_makes_any_function_a_section(run, programs, target):
     }
 
 
+@pytest.mark.slow
+@needs("torch")
+def test_a_tracked_method_can_still_be_scripted_or_cached(run):
+    source = """
+        import functools, torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return torch.relu(x)
+        class Data:
+            @functools.cached_property
+            def index(self):
+                return 7
+        print(torch.jit.script(Net())(torch.ones(())).item(), Data().index)
+    """
+    assert run(source, *tracks("train:Net.forward", "train:Data.index")).stdout == "1.0 7\n"
+
+
 def test_a_name_that_never_resolves_is_reported(run, programs):
     programs.write(HELPERS, "helpers.py")
     stderr = run(SCRIPT, *tracks("helpers:decod", "absent:f", "train:batchez", "train:Env.stop")).stderr
@@ -213,6 +230,44 @@ def test_a_trial_leaves_no_worker_or_producer_behind(run):
     pids = result.stdout.split()
     assert result.saved.step == 12 and len(pids) == 3 and "Traceback" not in result.stderr
     assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+
+
+@pytest.mark.slow
+@needs("torch")
+def test_a_trial_ends_a_parent_that_waits_for_its_childs_result(run):
+    source = """
+        import multiprocessing, torch
+        def train(results):
+            model = torch.nn.Linear(1, 1)
+            optimizer = torch.optim.SGD(model.parameters())
+            while True:
+                optimizer.step()
+        context = multiprocessing.get_context("fork")
+        results = context.Queue()
+        context.Process(target=train, args=(results,)).start()
+        results.get()
+    """
+    assert run(source, "--stop-after", 5).saved.step == 5
+
+
+@pytest.mark.slow
+@needs("keras")
+@needs("jax")
+def test_keras_fits_in_a_loop_are_one_run(run, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    source = """
+        import keras, numpy
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        for _ in range(6):
+            model.fit(numpy.ones((8, 2)), numpy.ones(8), batch_size=4, verbose=0)
+    """
+    result = run(source)
+    assert (result.saved.step, result.saved.units["samples"], result.stderr.count("profilekit:")) == (
+        12,
+        48,
+        1,
+    )
 
 
 SPAWN = """

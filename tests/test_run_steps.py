@@ -192,6 +192,14 @@ def bar_for_each_epoch():
         one_epoch()
 
 @case
+def bar_that_is_reset():
+    import numpy
+    bar = tqdm(total=10)
+    bar.reset(total=80)
+    for _ in range(20):
+        train(), bar.update(numpy.int64(4)), note_plan()
+
+@case
 def steps_after_the_bar():
     for _ in trange(10):
         train()
@@ -281,7 +289,7 @@ def jitted_update():
         return weights - 0.1 * jax.grad(loss)(weights, x, y)
     weights = initial()
     for _ in trange(12):
-        weights = update(weights, x, y)
+        weights = update(weights, x=x, y=y)
         score(weights, x, y), note_plan()
     assert update.lower(weights, x, y).compile() and isinstance(update, jax.stages.Wrapped)
 
@@ -289,6 +297,15 @@ def jitted_update():
 def eager_gradients():
     for _ in range(5):
         jax.value_and_grad(loss)(zeros, x, y)
+
+@case
+def nothing_looks_different():
+    import pickle, cloudpickle
+    for made in (jax.grad(loss), jax.jit(loss), jax.jit(jax.grad(loss))):
+        assert b"profilekit" not in cloudpickle.dumps(made)
+        assert (pickle.loads(cloudpickle.dumps(made))(zeros, x, y) == made(zeros, x, y)).all()
+    assert jax.grad(loss).__wrapped__ is jax.jit(loss).__wrapped__ is loss
+    assert pickle.loads(pickle.dumps(jax.jit)) is jax.jit
 
 @case
 def two_updates_in_turn():
@@ -338,7 +355,7 @@ def with_torch(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_jax(tmp_path_factory):
-    return cases(tmp_path_factory.mktemp("jax"), JAX, "jax", "flax", "optax")
+    return cases(tmp_path_factory.mktemp("jax"), JAX, "jax", "flax", "optax", "cloudpickle")
 
 
 @pytest.mark.parametrize(
@@ -386,6 +403,7 @@ def test_what_came_before_training_is_set_up(with_torch):
         ("bar_over_epochs", [None] + [30] * 29),
         ("bar_updated_by_hand_and_disabled", [30] * 30),
         ("inference", [None] + [13] * 12),
+        ("bar_that_is_reset", [20] * 20),
         ("bar_for_each_epoch", [None] * 30),
         ("steps_after_the_bar", [None] * 5),
         ("bar_left_early", [None] * 5),

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import median
 from typing import TypeVar
 
+from .._data.arrays import np
 from .._data.figures import Figures, LoopMarks, Ranks, Spread, Straggler
 from .._data.keys import DATA_LOAD, TRAIN_STEP, Path
 from .._data.loop import UNTRACKED, own_device_times
@@ -89,6 +89,10 @@ def _since_resume(figures: F) -> F:
         foreground=arrange(sections),
         units=FrozenMap({name: amount - before.units.get(name, 0) for name, amount in figures.units.items()}),
     )
+
+
+def median(numbers: Iterable[float]) -> float:
+    return float(np.median(list(numbers)))
 
 
 def _spread(by_rank: dict[int, float]) -> Spread:

@@ -86,7 +86,7 @@ def hide_our_frames() -> None:
         while trace is not None:
             if trace.tb_frame.f_globals is globals():
                 entries.clear()
-            elif not str(trace.tb_frame.f_globals.get("__name__")).startswith(_WRAPPERS):
+            elif not _is_wrapper(trace.tb_frame):
                 entries.append(trace)
             trace = trace.tb_next
         for entry in reversed(entries):
@@ -105,6 +105,11 @@ def hide_our_frames() -> None:
                 one.__traceback__ = original
 
     sys.excepthook = hook
+
+
+def _is_wrapper(frame: types.FrameType) -> bool:
+    is_compiled = frame.f_code.co_filename.startswith("<profilekit")
+    return is_compiled or str(frame.f_globals.get("__name__")).startswith(_WRAPPERS)
 
 
 def _related(error: BaseException) -> Iterator[BaseException]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .maps import FrozenMap
-from .secrets import mask_arguments
 
 # As in setup.cfg. Asking importlib.metadata would import modules and search the disk.
 RELEASE = "0.1.0"
@@ -38,6 +37,10 @@ class About:
 
 def plain_arguments(words: Sequence[str]) -> tuple[str, ...]:
     """Masked, and cut to the limits."""
+    if not words:
+        return ()
+    from .secrets import mask_arguments  # its patterns are slow to compile
+
     searched, room = [], MAX_COMMAND
     for word in words[:MAX_ARGUMENTS]:
         if (room := room - min(len(word), MAX_TEXT)) < 0:

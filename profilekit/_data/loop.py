@@ -134,7 +134,8 @@ def find_loop(figures: Figures) -> Loop:
             alike = int((trainings[first : end - 1] == trainings[first]).sum())
             same = slice(first, first + alike)
             size = _warm_up_segments(seconds[same] @ working, widths[same])
-            size = max(size, int((reached[first : end - 1] < marks.profiled_until).sum()))
+            profiled = int((reached[first : end - 1] < marks.profiled_until).sum())
+            size = max(size, profiled) if first + profiled + _FIRST_STEPS < end else size  # some must be left
             heads.append(slice(first, first + size))
             body += [index for index in range(first + size, end - 1) if widths[index]]
         tails.append(end - 1)

@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 # The odd names cannot clash with a parameter's. Two calls cost less than a `with` statement. The
 # `try`s around them are for Ctrl-C, which can also be raised between a call and its caller.
 _CALL = """
-def make(_block_, _function_, _BaseException_):
+def make(_block_, _function_, _BaseException_, _Finished_, _start_):
     _enter_, _leave_ = _block_.__enter__, _block_.__exit__
     {async_}def tracked({parameters}):
         try:
@@ -47,7 +47,7 @@ def make(_block_, _function_, _BaseException_):
 # A generator is one call, made of the spans in which it was running. Items pass through a list so
 # that no name here keeps a batch alive for the consumer.
 _GENERATOR = """
-def make(_block_, _function_, _BaseException_):
+def make(_block_, _function_, _BaseException_, _Finished_, _start_):
     {async_}def tracked({parameters}):
         _generator_ = _function_({arguments})
         del ({names})
@@ -191,7 +191,11 @@ def _takes_anything(*args: Any, **kwargs: Any) -> None:
 
 def _wrapper(block: Block, called: Function, kind: int, model: Any) -> Function:
     """A wrapper of this kind, with the parameters and defaults of `model`."""
-    wrapper: Function = _compiled(kind, *_parameters(model.__code__))(block, called, BaseException)
+    finished = StopAsyncIteration if kind & _IS_ASYNC else StopIteration
+    make = _compiled(kind, *_parameters(model.__code__))
+    made = make(block, called, BaseException, finished, _start_unseen)
+    # TorchScript compiles the original's source, and looks its names up in the wrapper's globals.
+    wrapper = types.FunctionType(made.__code__, model.__globals__, closure=made.__closure__)
     wrapper.__defaults__, wrapper.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
     compilers.skip(wrapper.__code__)
     return wrapper
@@ -216,8 +220,7 @@ def _compiled(kind: int, parameters: str, arguments: str, names: str) -> Functio
     source = template.format(parameters=parameters, arguments=arguments, names=names, **words)
     file = f"<profilekit wrapper {_compiled.cache_info().misses}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # for tracebacks
-    finished = StopAsyncIteration if kind & _IS_ASYNC else StopIteration
-    scope: dict[str, Any] = {"__name__": __name__, "_Finished_": finished, "_start_": _start_unseen}
+    scope: dict[str, Any] = {"__name__": __name__}
     exec(compile(source, file, "exec"), scope)
     make: Function = scope["make"]
     return make

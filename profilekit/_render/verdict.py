@@ -37,7 +37,7 @@ def verdict_lines(figures: Figures) -> list[str]:
         lines.append("No verdict: JAX's work shows in whichever section waits for it. Try wait=True.")
     marks = figures.loop_marks
     if changes := len(set(marks.trainings) - {point.step for point in marks.resumes}):
-        lines.append(f"These figures add up {changes + 1:,} trainings, each with its own model or optimizer.")
+        lines.append(f"These figures add up {changes + 1:,} trainings.")
     if figures.ending and figures.ending.reason == TRIAL_ENDED and figures.eta and figures.eta_range:
         whole, low, high = (
             units.duration(figures.elapsed + each) for each in (figures.eta, *figures.eta_range)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from types import BuiltinFunctionType
 
 from .._data.figures import Figures
 from .._data.maps import PathMap
@@ -88,7 +89,10 @@ class DeviceSensor(Sensor):
             self._device, self._utilisation = device, None
             with ignoring(AttributeError):
                 properties = cuda.get_device_properties(device)
-                self._memory_limit, self._utilisation = properties.total_memory, Utilisation(properties)
+                self._utilisation = Utilisation(
+                    properties, isinstance(self._registry.clock, BuiltinFunctionType)
+                )
+                self._memory_limit = properties.total_memory
                 self._memory_limit = int(self._memory_limit * cuda.get_per_process_memory_fraction(device))
         if self._utilisation is not None:
             self._utilisation.poll(elapsed)
@@ -146,6 +150,8 @@ class DeviceSensor(Sensor):
     def release(self) -> None:
         if self._events is not None:
             self._events.switch(False)
+        if self._utilisation is not None:
+            self._utilisation.stop()
 
 
 def _peak_memory() -> int | None:

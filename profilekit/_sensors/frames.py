@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import gc
+import inspect
 import itertools
 import operator
 import os
@@ -158,9 +159,14 @@ def loops_in(code: CodeType) -> list[tuple[int, int]]:
     return sorted(ends.items())
 
 
-def is_in_loop(code: CodeType, offset: int) -> bool:
-    """A `for` statement's iterable is worked out before its loop."""
-    return any(first <= offset <= last for first, last in _loop_offsets(code))
+def is_outside_loops() -> bool:
+    """Whether no loop of the program's encloses the caller. A `for` statement's iterable is outside it."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        code, offset = frame.f_code, frame.f_lasti
+        if is_own(code) and any(first <= offset <= last for first, last in _loop_offsets(code)):
+            return False
+    return True
 
 
 @functools.lru_cache(maxsize=256)

@@ -123,10 +123,12 @@ class OperatorSensor(Sensor):
         self._profile: Any = None
         self._began = (0, 0.0, 0)
         self._operators: tuple[Operator, ...] = ()
-        self._is_done = False
+        self._is_done = self._is_listening = self._is_starting = False
 
     def poll(self, elapsed: float, stepped: bool) -> None:
         progress = self._registry.progress
+        if not self._is_listening and (profiler := sys.modules.get("torch.autograd.profiler")):
+            self._listen(profiler)
         if not stepped or self._is_done:
             if stepped:
                 self.due_step = math.inf
@@ -143,6 +145,22 @@ class OperatorSensor(Sensor):
         ):
             self._began = (progress.count, elapsed, os.getpid())
             self._guarded(self._start)
+
+    def _listen(self, profiler: Any) -> None:
+        """torch runs one profiler at a time, so ours gives way as soon as the program prepares its own."""
+        self._is_listening, prepare = True, getattr(profiler.profile, "_prepare_trace", None)
+
+        def give_way(*args: Any) -> Any:
+            if not (self._is_starting or self._is_done):
+                if self._profile is not None:
+                    self._guarded(self._stop)
+                self._is_done = True
+                if not self._operators:
+                    warn("no operators are named, since the program runs torch.profiler itself")
+            return prepare(*args)  # type: ignore[misc]
+
+        if prepare is not None:
+            profiler.profile._prepare_trace = give_way  # noqa: SLF001
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
@@ -163,14 +181,17 @@ class OperatorSensor(Sensor):
             activities=[kinds.CPU, *([kinds.CUDA] if initialised("cuda") else [])]
         )
         self._thread = self._registry.stacks.this_thread()
+        self._is_starting = True
         self._profile.start()
+        self._is_starting = False
 
     def _stop(self) -> None:
         profile, self._profile, self._is_done = self._profile, None, True
         progress = self._registry.progress
         profile.stop()
         self._on_done(progress.step + 1)  # reading the trace is part of the next step
-        self._operators = _costliest(profile.key_averages(), max(1, progress.count - self._began[0]))
+        if steps := progress.count - self._began[0]:
+            self._operators = _costliest(profile.key_averages(), steps)
         if path := self._trace_path():
             with ignoring(FileExistsError):
                 os.makedirs(os.path.dirname(path))

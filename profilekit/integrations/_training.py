@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., None])
 
 # The option with which `profilekit run` makes a callback. Such a one adds nothing to checkpoints.
 ATTACHED = "_attached"
+# Its values. A training that the script repeats is only a part of the run.
+ALONE, REPEATED = "alone", "repeated"
 
 
 class Training:
@@ -31,21 +33,24 @@ class Training:
     # A trainer that has run out of memory may begin again with a smaller batch, and tell no hook.
     _latest: ClassVar[Callable[[], Run | None]] = staticmethod(lambda: None)
 
-    def __init__(self, options: Mapping[str, Any] | None, position: int, saved: object = None) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], position: int, saved: object = None, attached: str = ""
+    ) -> None:
         """`position` is the step that the trainer is at, and `saved` a state from its checkpoint.
 
-        With no options it joins the run that the script has started, if there is one, and leaves it going.
+        An attached callback joins a run that the script has started, and leaves it going.
         """
         if (abandoned := Training._latest()) is not None:
             abandoned.give_totals(Ending("abandoned", failed=True))
         default = _default.default_run()
-        self._is_joined = options is None and default.is_started
+        self._is_repeated = attached == REPEATED and default.run().is_active
+        self._is_joined = self._is_repeated or (bool(attached) and default.is_started)
         if self._is_joined:
             self.profiler, self._run = default.profiler(), default.run()
             self._run.registry.set_step_key(None)
             self._run.start_at(position)
         else:
-            self.profiler = _default.start(**{"step_on": None, "start_step": position, **(options or {})})
+            self.profiler = _default.start(**{"step_on": None, "start_step": position, **options})
             self._run = default.run()
             Training._latest = weakref.ref(self._run)
         self._run.has_trainer = True
@@ -78,6 +83,8 @@ class Training:
             return None
 
     def plan(self, total_steps: int | None, steps_per_epoch: int | None, is_estimate: bool = False) -> None:
+        if self._is_repeated:
+            return
         if self._is_joined and self._ahead:
             total_steps, steps_per_epoch = total_steps and total_steps + self._ahead, None
         self._run.plan(total_steps, steps_per_epoch, is_estimate=is_estimate)
@@ -168,17 +175,17 @@ class Adapter:
 
     _training: Training | None = None
     _warned = False
-    _is_attached = False
+    _attached = ""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
-        self._is_attached = self._options.pop(ATTACHED, False)
+        self._attached = self._options.pop(ATTACHED, "")
         outputs = Settings(self._options, is_default=True).outputs
         if outputs is not None:
             self._options["outputs"] = outputs  # checking them has used up a generator
 
     def _start(self, position: int, saved: object = None) -> Training:
-        self._training = Training(None if self._is_attached else self._options, position, saved)
+        self._training = Training(self._options, position, saved, self._attached)
         return self._training
 
     def __getstate__(self) -> dict[str, Any]:

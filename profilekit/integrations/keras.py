@@ -21,7 +21,7 @@ from .._data.keys import Stat
 from .._errors import ignoring
 from .._notices import warn
 from ._extras import require
-from ._training import Adapter, Training, hook
+from ._training import REPEATED, Adapter, Training, hook
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,7 +61,7 @@ class ProfilekitCallback(Adapter, _keras.callbacks.Callback):  # type: ignore[mi
     def _begin(self, position: int) -> tuple[Training, int]:
         """Returns the run and the step that it is at."""
         default = _default.default_run()
-        if self._is_attached and default.is_started and default.run().step:
+        if (self._attached == REPEATED or (self._attached and default.is_started)) and default.run().step:
             position = 0  # an earlier fit has counted the epochs before `initial_epoch`
         return self._start(position), position
 

@@ -48,7 +48,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         return {**super().__getstate__(), "_spans": None, "_ended": None}
 
     def state_dict(self) -> dict[str, Any]:
-        if self._is_attached:
+        if self._attached:
             return {}
         training = self._training or self._ended
         return {"run": training.state() if training else self._saved}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
+import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._errors import ignoring
-from ..._sensors import frames
+from ..._sensors.frames import is_outside_loops
 from .steps import Epochs, Steps
 
 # Where a tqdm object keeps its `Bar`.
@@ -22,7 +22,7 @@ class Bar:
     """A bar that may span the whole training. Its steps per item say where that will end."""
 
     def __init__(self, steps: Steps, total: float, done: float) -> None:
-        self._steps, self._run, self._total, self.done = steps, steps.run, total, done
+        self._steps, self._run, self.total, self.done = steps, steps.run, total, done
         self._start, self._step = (done, steps.run.step), steps.run.step
         # The items and steps at the end of the first item that had a step.
         self._first: tuple[float, int] | None = None
@@ -47,7 +47,7 @@ class Bar:
         if step == self._step or self._run.has_trainer or not items:
             return
         self._step = step
-        if self.done > self._total:
+        if self.done > self.total:
             self.close()
         elif self._first is None:
             self._first = (self.done, step)
@@ -59,7 +59,7 @@ class Bar:
     def _replan(self, since: tuple[float, int]) -> None:
         step, (planned, per_epoch) = self._step, self._plan or (0, None)
         pace = (step - since[1]) / (self.done - since[0])
-        end = step + math.floor(pace * (self._total - self.done) + 1e-6)
+        end = step + math.floor(pace * (self.total - self.done) + 1e-6)
         is_close = abs(end - planned) <= _CLOSE_ENOUGH * (end - step)
         end = planned if is_close else end
         self._give(
@@ -86,30 +86,46 @@ class Bar:
 
 
 def patch_tqdm(current_steps: Callable[[], Steps | None], module: Any) -> None:
-    """A disabled bar counts too, since that is how a script keeps its other ranks quiet."""
+    """A bar that is made in a loop says nothing of the whole. A disabled one counts, as on a quiet rank."""
     tqdm = module.tqdm
-    initialise, iterate, update, close = tqdm.__init__, tqdm.__iter__, tqdm.update, tqdm.close
+    initialise, iterate, update, close, reset = (
+        tqdm.__init__,
+        tqdm.__iter__,
+        tqdm.update,
+        tqdm.close,
+        tqdm.reset,
+    )
 
-    def make(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
+    def begin(self: Any, done: float) -> None:
         with ignoring(Exception):
             steps = current_steps()
             is_wanted = steps and not (steps.planned_epochs or steps.run.has_trainer)
-            if steps and is_wanted and 0 <= self.n < self.total < math.inf and _is_outside_loops():
-                vars(self)[_BAR] = Bar(steps, self.total, self.n)
+            if steps and is_wanted and 0 <= done < self.total < math.inf and is_outside_loops():
+                vars(self)[_BAR] = Bar(steps, self.total, done)
+
+    def make(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        begin(self, getattr(self, "n", 0))
+
+    def start_again(self: Any, *args: Any, **kwargs: Any) -> None:
+        reset(self, *args, **kwargs)
+        if bar := vars(self).pop(_BAR, None):
+            bar.close()
+        begin(self, 0)
 
     def follow(self: Any) -> Iterator[Any]:
         bar: Bar | None = vars(self).get(_BAR)
         # A second pass over one bar shows that it is not the whole.
-        if bar is None or bar.is_iterated or not _is_outside_loops():
+        if bar is None or bar.is_iterated or not is_outside_loops():
             vars(self).pop(_BAR, None)
             return iterate(self)  # type: ignore[no-any-return]
         bar.is_iterated = True
         return _followed(iterate(self), bar)
 
     def advance(self: Any, n: Any = 1) -> Any:
-        if (bar := vars(self).get(_BAR)) and not bar.is_iterated and type(n) in (int, float):
-            bar.advance(n)
+        if (bar := vars(self).get(_BAR)) and not bar.is_iterated and isinstance(n, numbers.Real):
+            bar.total = self.total or 0  # a script may set it later
+            bar.advance(float(n))
         return update(self, n)
 
     def end(self: Any) -> Any:
@@ -117,7 +133,13 @@ def patch_tqdm(current_steps: Callable[[], Steps | None], module: Any) -> None:
             bar.close()
         return close(self)
 
-    wrappers: dict[str, Any] = {"__init__": make, "__iter__": follow, "update": advance, "close": end}
+    wrappers: dict[str, Any] = {
+        "__init__": make,
+        "__iter__": follow,
+        "update": advance,
+        "close": end,
+        "reset": start_again,
+    }
     for name, wrapper in wrappers.items():
         setattr(tqdm, name, functools.wraps(getattr(tqdm, name))(wrapper))
 
@@ -134,13 +156,3 @@ def _followed(items: Iterator[Any], bar: Bar) -> Iterator[Any]:
         bar.advance(started)
     finally:
         bar.close()
-
-
-def _is_outside_loops() -> bool:
-    """Whether the caller runs only once. A bar that is made for each epoch says nothing of the whole."""
-    frame: Any = sys._getframe(2)  # noqa: SLF001
-    while frame is not None:
-        if frames.is_own(frame.f_code) and frames.is_in_loop(frame.f_code, frame.f_lasti):
-            return False
-        frame = frame.f_back
-    return True

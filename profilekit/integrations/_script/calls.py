@@ -31,6 +31,8 @@ class Call:
     computes: ClassVar[bool] = False
     may_validate: ClassVar[bool] = False
     trains: ClassVar[bool] = False
+    # Whether its arguments end with the dict of keywords.
+    takes_keywords: ClassVar[bool] = False
 
     _opened = False
     _provisional: ProvisionalCall | None = None
@@ -216,7 +218,7 @@ class Patches:
                 kind = _Untimed
             if loop.call is not None:
                 return None
-            call = kind(loop, (*args, kwargs) if kwargs and kind.computes else args)
+            call = kind(loop, (*args, kwargs) if kind.takes_keywords else args)
             if kind.computes and loop.thread.is_foreground:
                 self._modules.shut = True
             return call

@@ -68,6 +68,8 @@ class Target:
             original = inspect.getattr_static(owner, name, None) or getattr(owner, name)
             wrapper = self._wrap(original)
             setattr(owner, name, wrapper)
+            if isinstance(wrapper, functools.cached_property):
+                wrapper.__set_name__(owner, name)
             self._wrapped.append((owner, name))
             for namespace in _namespaces(original) if isinstance(owner, ModuleType) else ():
                 namespace.update({key: wrapper for key, each in list(namespace.items()) if each is original})

@@ -87,7 +87,7 @@ class Instruments:
         if is_active := self._begin_run().is_active:
             self._install()
             if self._trial:
-                self._trial.end_without_steps(self._expects_steps)
+                self._trial.watch(self._expects_steps, default_run().abandon)
         return is_active
 
     @property
@@ -133,6 +133,8 @@ class Instruments:
         if run.is_active and not (run.steps_taken or failed):
             if not (self._has_had_trainer or workers.has_note(_RANKS)):
                 self._no_steps.say(run, "")
+                if self._trial and not self._trial.is_over:
+                    warn("with no steps, --stop-after could not end the script early")
             elif not (snapshot.foreground or default_run().is_started):
                 default_run().abandon()  # the training has had its totals
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -15,7 +17,7 @@ from ..._errors import ignoring
 from ..._record.block import Block
 from ..._record.compilers import notice_imports
 from ..._record.context import CONTEXT
-from ..._record.proxies import TrackedCallable
+from ..._record.proxies import is_known_by_name
 from ..._sensors.frames import is_own
 from .calls import Call, Patches
 from .loop import Loop
@@ -61,63 +63,78 @@ class Function:
 
 def patch_jax(patches: Patches, jax: Any) -> None:
     notice_imports()
-    JaxCall.patches = patches
-    for name, wrap in (("jit", _compiled), ("pmap", _compiled), ("grad", _eager), ("value_and_grad", _eager)):
+    for name in ("jit", "pmap", "grad", "value_and_grad"):
         if hasattr(jax, name):
-            setattr(jax, name, _transform(getattr(jax, name), wrap))
-    jax.vjp = _noted(jax.vjp)
+            setattr(jax, name, _transform(getattr(jax, name), patches, is_gradient="grad" in name))
+            getattr(jax, name).__module__ = "jax"  # where pickle will find it
+    vjp = jax.vjp
+
+    @functools.wraps(vjp)
+    def take_gradient(*args: Any, **kwargs: Any) -> Any:
+        _gradients.taken += 1
+        return vjp(*args, **kwargs)
+
+    jax.vjp, take_gradient.__module__ = take_gradient, "jax"
 
 
-def _transform(original: Callable[..., Any], wrap: Callable[[Any, Function], Any]) -> Callable[..., Any]:
+def _transform(original: Callable[..., Any], patches: Patches, is_gradient: bool) -> Callable[..., Any]:
     @functools.wraps(original)
     def transform(*args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
-        function = args[0] if args else kwargs.get("fun")
-        # With only options given, it has made a decorator.
-        return _transform(made, wrap) if function is None else wrap(made, Function.of(function))
+        if (given := args[0] if args else kwargs.get("fun")) is None:  # it has made a decorator
+            return _transform(made, patches, is_gradient)
+        function = Function.of(given)
+        if is_gradient:  # it is a function apart from the loss, which the script may also call to validate
+            function.gradient = function.gradient or Function(made)
+            function = function.gradient
+            function.takes_gradient = function.is_eager = True
+        return Transformed(made, patches.timed(made, JaxCall, function), function)
 
     return transform
 
 
-def _compiled(made: Any, function: Function) -> Any:
-    return TrackedCallable(made, _STEP, _timed, function)  # type: ignore[arg-type]
+class Transformed:
+    """Stands in for what JAX made of a function. Unlike wrapt's proxies, it leaves `__wrapped__` alone."""
 
+    __slots__ = ("__dict__", "__weakref__", "_function", "_made", "_timed")
 
-def _timed(block: Block, made: Callable[..., Any], function: Function) -> Callable[..., Any]:
-    timed = JaxCall.patches.timed(made, JaxCall, function) if JaxCall.patches else made
+    def __init__(self, made: Any, timed: Callable[..., Any], function: Function) -> None:
+        self._made, self._timed, self._function = made, timed, function
+        functools.update_wrapper(self, made)
+        self.__wrapped__ = getattr(made, "__wrapped__", made)
 
-    def call_jitted(*args: Any, **kwargs: Any) -> Any:
-        _gradients.taken += function.takes_gradient  # JAX may not trace it again for a caller
+    def call_jitted(self, /, *args: Any, **kwargs: Any) -> Any:
+        _gradients.taken += self._function.takes_gradient  # JAX may not trace it again for a caller
         before = _gradients.taken
-        result = timed(*args, **kwargs)
-        function.takes_gradient |= _gradients.taken != before
+        result = self._timed(*args, **kwargs)
+        self._function.takes_gradient |= _gradients.taken != before
         return result
 
-    return call_jitted
+    __call__ = call_jitted  # the sampler knows it by that name
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
-def _eager(made: Callable[..., Any], loss: Function) -> Callable[..., Any]:
-    """The gradient is a function apart from the loss, which the script may also call to validate."""
-    gradient = loss.gradient = loss.gradient or Function(made)
-    gradient.takes_gradient = gradient.is_eager = True
-    assert JaxCall.patches is not None
-    return _noted(JaxCall.patches.timed(made, JaxCall, gradient))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._made, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._made)
 
-def _noted(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def take_gradient(*args: Any, **kwargs: Any) -> Any:
-        _gradients.taken += 1
-        return original(*args, **kwargs)
+    def __repr__(self) -> str:
+        return repr(self._made)
 
-    return take_gradient
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy is what JAX made, and needs no profilekit."""
+        return self.__qualname__ if is_known_by_name(self) else (operator.itemgetter(0), ((self._made,),))
 
 
 class JaxCall(Call):
     """An outermost call of a transformed function. What its first call was is known only afterwards."""
 
     block = _STEP
-    patches: ClassVar[Patches | None] = None
+    takes_keywords = True
 
     @staticmethod
     def is_timed(patches: Patches, args: tuple[Any, ...]) -> bool:
@@ -125,7 +142,8 @@ class JaxCall(Call):
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         self._function: Function = args[0]
-        self._args, self._gradients, self._start = args[1:], _gradients.taken, loop.registry.clock()
+        self._args = (*args[1:-1], *args[-1].values())
+        self._gradients, self._start = _gradients.taken, loop.registry.clock()
         super().__init__(loop, args)
 
     def _open(self) -> None:

@@ -175,7 +175,7 @@ class Forward(Call):
     """An outermost call of a module."""
 
     block = verbs.track(Stat.FORWARD)
-    computes = may_validate = True
+    computes = may_validate = takes_keywords = True
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
         module, torch = args[0], sys.modules["torch"]

@@ -13,8 +13,9 @@ from ..._default import verbs
 from ..._errors import reraise_if_from_handler
 from ..._notices import warn_of_failure
 from ..._record.compilers import when_compiled
+from ..._sensors.frames import is_outside_loops
 from .._batches import BatchSizes
-from .._training import ATTACHED, Adapter
+from .._training import ALONE, ATTACHED, REPEATED, Adapter
 
 # It is given the trainer and the call's other arguments, which it may change.
 Attach = Callable[[Any, list[Any], dict[str, Any]], contextlib.AbstractContextManager[None]]
@@ -38,11 +39,13 @@ def attaching(attach: Attach, before: Callable[[], None], train: Callable[..., A
     return wrapper
 
 
-def _callbacks_to_add(present: Iterable[object], module: str, name: str = "ProfilekitCallback") -> list[Any]:
+def _callbacks_to_add(
+    present: Iterable[object], module: str, name: str = "ProfilekitCallback", how: str = ALONE
+) -> list[Any]:
     """None if the script has given the trainer one itself."""
     if any(isinstance(callback, Adapter) for callback in present):
         return []
-    return [getattr(importlib.import_module(f"..{module}", __package__), name)(**{ATTACHED: True})]
+    return [getattr(importlib.import_module(f"..{module}", __package__), name)(**{ATTACHED: how})]
 
 
 @contextlib.contextmanager
@@ -99,7 +102,9 @@ def _keras(model: Any, args: list[Any], kwargs: dict[str, Any]) -> Iterator[None
     # A `CallbackList` is the program's own object, and Keras 2 has other hooks.
     if hasattr(keras, "ops") and not isinstance(given, keras.callbacks.CallbackList):
         present = keras.tree.flatten(given) if given else []
-        holder[place] = [*present, *_callbacks_to_add(present, "keras")]
+        # Scripts call `fit` for each epoch, or even for each batch.
+        how = ALONE if is_outside_loops() else REPEATED
+        holder[place] = [*present, *_callbacks_to_add(present, "keras", how=how)]
     yield
 
 

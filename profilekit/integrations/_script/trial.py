@@ -17,7 +17,7 @@ from ..._errors import ignoring
 from ..._output.distributed import agree
 from ..._process import family, workers
 from ..._run import Run
-from ..._sensors import Sensor
+from ..._sensors import Sensor, frames
 from ..._threads import HiddenThread, native
 
 # The note by which a rank tells the process that launched it.
@@ -28,6 +28,7 @@ _LEAST_GRACE = 15.0
 _LAST_SECONDS = 0.5
 # How long threads and processes that the script has left behind may go on.
 _PATIENCE = 10.0
+_LOOK_EVERY, _TIME_FOR_RANKS = 0.25, 2.0
 
 
 class TrialOver(SystemExit):
@@ -92,36 +93,57 @@ class Trial(Sensor):
         if family.is_child():
             workers.leave_note(_ENDED)
         self._run.give_totals(Ending(TRIAL_ENDED))
-        main = vars(threading)["_main_thread"].ident
-        if native.get_ident() != main:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(main), ctypes.py_object(TrialOver))
+        if native.get_ident() != _main_thread():
+            self._end_main_thread()
         if not from_outside:
             raise TrialOver
 
+    def _end_main_thread(self) -> None:
+        """It raises once it next runs Python code. If it is blocked for good, the process is ended."""
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(_main_thread()), ctypes.py_object(TrialOver)
+        )
+        place = frames.stack_of(_main_thread())[-1:]
+        end_stragglers(lambda: frames.stack_of(_main_thread())[-1:] == place)
+
     def raise_if_over(self) -> None:
         """For a script that has caught the ending and trains on, or whose ranks have ended."""
-        self.is_over = self.is_over or workers.has_note(_ENDED)
-        if self.is_over and not family.is_shutting_down():
-            raise TrialOver
+        if native.get_ident() == _main_thread() and not family.is_shutting_down():
+            self.is_over = self.is_over or workers.has_note(_ENDED)
+            if self.is_over:
+                raise TrialOver
 
-    def end_without_steps(self, expects_steps: Callable[[], bool]) -> None:
-        """Have a trial of some seconds end even if no step ever comes."""
+    def watch(self, expects_steps: Callable[[], bool], before_exit: Callable[[], None]) -> None:
+        """End a script that waits for ranks whose trial is over; and a timed one in which no step comes."""
 
-        def wait(seconds: float) -> None:
-            time.sleep(seconds + max(seconds, _LEAST_GRACE))
-            if self._first is None and not expects_steps() and not family.is_shutting_down():
-                self._end(from_outside=True)
+        def look() -> None:
+            give_up = time.monotonic() + (self._seconds or math.inf) + max(self._seconds or 0.0, _LEAST_GRACE)
+            while not (self.is_over or self._done or family.is_shutting_down()):
+                if workers.has_note(_ENDED):
+                    time.sleep(_TIME_FOR_RANKS)
+                    if not (self.is_over or family.is_shutting_down()):
+                        self.is_over = True
+                        before_exit()
+                        self._end_main_thread()
+                elif time.monotonic() > give_up and not expects_steps():
+                    self._end(from_outside=True)
+                time.sleep(_LOOK_EVERY)
 
-        if (seconds := self._seconds) is not None:
-            with ignoring(RuntimeError):
-                HiddenThread(lambda: wait(seconds))
+        with ignoring(RuntimeError):
+            HiddenThread(look)
 
 
-def end_stragglers() -> None:
+def _main_thread() -> int:
+    return int(vars(threading)["_main_thread"].ident)
+
+
+def end_stragglers(is_stuck: Callable[[], bool] = lambda: True) -> None:
     """The script never got to stop its producers, and Python would wait for them for ever."""
 
     def wait() -> None:
         time.sleep(_PATIENCE)
+        if not is_stuck():
+            return
         for child in multiprocessing.active_children():
             child.terminate()
         if any(thread.is_alive() and not thread.daemon for thread in threading.enumerate()):
