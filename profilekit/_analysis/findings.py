@@ -381,13 +381,15 @@ def _is_all_model(account: Account, path: Path) -> bool:
     if not MODEL_PARTS.isdisjoint(path):
         return True
     has_sections = any(other[:-1] == path and is_model_path(other) for other in account.paths if other)
-    has_samples = any(line.path == path and account.is_model(line) for line in account.figures.lines)
+    has_samples = any(line.path == path and line.kind == "model" for line in account.figures.lines)
     return not (has_sections or has_samples)
 
 
 def _lines(account: Account) -> Iterator[Finding]:
     suspects = [
-        line for line in account.lines if not account.is_model(line) and not _is_all_model(account, line.path)
+        line
+        for line in account.lines
+        if line.kind == "copy" or not (account.is_model(line) or _is_all_model(account, line.path))
     ]
     figures, busy = account.figures, account.figures.resources.device_busy
     for group in _groups(suspects):

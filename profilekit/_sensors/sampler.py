@@ -292,5 +292,6 @@ def _stored(stack: list[frames.Frame]) -> Stack:
         return ()
     kept = itertools.islice(stack, own + 1 + _LIBRARY_DEPTH)
     stored = tuple((frame.code, frame.line if frames.is_own(frame.code) else 0) for frame in kept)
-    is_jitted = "jax" in sys.modules and frames.calls_jitted_function(stack[own])
+    is_in_tracked_c = stack[-1].code.co_filename.startswith("<profilekit")
+    is_jitted = "jax" in sys.modules and (is_in_tracked_c or frames.calls_jitted_function(stack[own]))
     return (*stored, None) if is_jitted else stored
