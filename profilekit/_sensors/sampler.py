@@ -31,7 +31,9 @@ from .._threads import HiddenThread, native
 from . import frames
 from .garbage import GarbageTimer
 
-# The gap between samples grows with the square of the loop's age, until that is a minute.
+# The gap between samples grows with the loop's age until that is a minute: first in proportion, since
+# frequent samples slow torch's code more than plain Python, and later with its square.
+_GAP_BY_AGE = 0.003
 _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.4
 _FULL_AGE = 60.0
 # While it waits for the GIL the sampler wakes at each switch interval, so a short one can keep a core
@@ -155,7 +157,9 @@ class Sampler:
     def _gap(self) -> float:
         """A fixed period could lock on to the loop's own."""
         age = min(1.0, (time.perf_counter() - self._young_since) / _FULL_AGE)
-        return max(self._least_gap, _LONGEST_GAP * age**2) * self._random.uniform(0.5, 1.5)
+        return max(
+            self._least_gap, _GAP_BY_AGE * _FULL_AGE * age, _LONGEST_GAP * age**2
+        ) * self._random.uniform(0.5, 1.5)
 
     def _run(self) -> None:
         _ask_to_wake_on_time()

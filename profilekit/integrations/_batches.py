@@ -20,9 +20,26 @@ class BatchSizes:
         self._expected = expected if type(expected) is int else None
         # Which of a batch's lengths is its size. It is not the first if time is the first axis.
         self._place: int | None = None
+        self._array_type: type | None = None
+        self._shape: object = None
+        self._sizes: dict[str, int] = {}
 
-    def of(self, batch: object) -> dict[str, int]:
+    def of(self, batch: Any) -> dict[str, int]:
         """`samples` and `tokens`, as far as they are plain to see."""
+        # Most batches have the shape of the one before, and one look at their main array shows that.
+        kind = type(batch)
+        main: Any = batch
+        if kind is dict:
+            main = batch.get("input_ids")
+        elif (kind is list or kind is tuple) and batch:
+            main = batch[0]
+        if type(main) is not self._array_type or main.is_nested or main.shape != self._shape:
+            is_plain = type(main) is getattr(sys.modules.get("torch"), "Tensor", None) and not main.is_nested
+            self._array_type, self._shape = (type(main), main.shape) if is_plain else (None, None)
+            self._sizes = self._measure(batch)
+        return self._sizes
+
+    def _measure(self, batch: object) -> dict[str, int]:
         arrays: list[tuple[object, Any]] = []
         lengths: list[int] = []
         with ignoring(Exception):  # a nested or lazy tensor may have no shape
@@ -51,6 +68,7 @@ class ModelInputs:
     """Measures what a torch module is called with, for a loop that has no loader."""
 
     def __init__(self, module: Any) -> None:
+        self._sizes = BatchSizes()
         orders = (vars(part).get("batch_first") for part in module.modules())
         # Recurrent layers and attention take time as the first axis, unless they are told otherwise.
         self._batch_first = next((order for order in orders if order is not None), None)
@@ -59,7 +77,7 @@ class ModelInputs:
         first: Any = inputs[0] if inputs else None
         if self._batch_first is not None and _is_array(type(first)) and first.ndim == 2 and _holds_ids(first):
             return {"samples": first.shape[0 if self._batch_first else 1], "tokens": math.prod(first.shape)}
-        return BatchSizes().of(inputs)
+        return self._sizes.of(inputs)
 
 
 def _walk(item: Any, name: object, depth: int, arrays: list[tuple[object, Any]], lengths: list[int]) -> None:

@@ -15,6 +15,7 @@ from ..._errors import reraise_if_from_handler
 from ..._notices import warn_of_failure
 from ..._record.block import Block
 from ..._record.compilers import never_compiled, skip, when_compiled
+from ..._record.context import CONTEXT
 from ..._record.interrupts import try_covers_entry
 from ..._record.provisional import ProvisionalCall
 from .loop import Loop
@@ -33,6 +34,9 @@ class Call:
     trains: ClassVar[bool] = False
     # Whether its arguments end with the dict of keywords.
     takes_keywords: ClassVar[bool] = False
+    changes_arguments: ClassVar[bool] = False
+    # Where only some calls are timed: a static method that is given the patches and the arguments.
+    is_timed: ClassVar[Any] = None
 
     _opened = False
     _provisional: ProvisionalCall | None = None
@@ -41,10 +45,6 @@ class Call:
         self.loop = loop
         loop.call = self
         self._open()
-
-    @staticmethod
-    def is_timed(patches: Patches, args: tuple[Any, ...]) -> bool:
-        return True
 
     @when_compiled(lambda self, args, kwargs: (args, kwargs))
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -57,7 +57,7 @@ class Call:
 
     def _open(self) -> None:
         loop, block = self.loop, self.block
-        top = loop.registry.innermost()
+        top = loop.registry.innermost() if CONTEXT.must_check else loop.thread.stack.top
         self._opened = block.key not in top.path
         if not self._opened:
             return
@@ -186,7 +186,8 @@ class Patches:
             if _compiling() or gate.shut or (call := begin(kind, subject + args, kwargs)) is None:
                 return original(*args, **kwargs)
             try:
-                args, kwargs = call.arguments(args, kwargs)
+                if kind.changes_arguments:
+                    args, kwargs = call.arguments(args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 end(call, None, error)
@@ -200,7 +201,7 @@ class Patches:
     @when_compiled()
     def begin(self, kind: type[Call], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
         """None if this call is not to be timed."""
-        if self._others.shut or not kind.is_timed(self, args):
+        if self._others.shut or (kind.is_timed and not kind.is_timed(self, args)):
             return None
         try:
             if verbs.link.registry is None and kind.trains:

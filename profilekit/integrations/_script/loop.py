@@ -14,7 +14,6 @@ from .steps import Evidence, LoaderPass, Steps
 # A batch with this many sections and no backward yet is not waiting for one.
 _LONGEST_BATCH = 512
 _MAX_LOADERS = 16
-_ANY_SIZE = BatchSizes()
 
 
 class Loop:
@@ -51,6 +50,8 @@ class Loop:
 
     def fetching(self, source: LoaderPass) -> None:
         self.in_training &= source.trains
+        if self.in_training:
+            return
         is_over = self._forwarded and (not self._awaits_backward or self.steps.is_inference)
         if is_over or len(self.batch) >= _LONGEST_BATCH:
             self._end_batch(as_validation=self._forwarded)
@@ -80,7 +81,7 @@ class Loop:
         if training_mode and not self._sources and id(module) in self._in_eval_mode:
             self._end_batch(as_validation=True)
             self._end_validation()
-        elif len(self.batch) >= _LONGEST_BATCH:
+        elif not self.in_training and len(self.batch) >= _LONGEST_BATCH:
             self._end_batch(as_validation=True)
         self._forwarded = not self.in_training
         if grad_enabled:
@@ -96,10 +97,18 @@ class Loop:
 
     def training(self, evidence: Evidence, inputs: object = None) -> bool:
         """A backward or an update shows what the batch is. True if it is the first to do so."""
-        self._work.has_loader &= self.steps.evidence > Evidence.BATCH
-        self.steps.saw(evidence)
-        epochs = self.steps.epochs
-        self.in_training = not (epochs and epochs.estimating)
+        steps = self.steps
+        if evidence > steps.evidence:
+            self._work.has_loader &= steps.evidence > Evidence.BATCH
+            steps.saw(evidence)
+        if self.in_training and self._work.has_loader:  # all is known, and only the batch is new
+            self._validation_counted = self._awaits_backward = False
+            is_first = bool(self._sources)
+            if is_first:
+                self._work.use(self._sources)
+                self._sources.clear()
+            return is_first
+        self.in_training = not (steps.epochs and steps.epochs.estimating)
         is_first = self.working(inputs)
         if self.batch.in_validation:
             self._end_validation()
@@ -178,6 +187,7 @@ class _Work:
         # The sizes of the batches that each pass has given, and that no step has used yet.
         self._unused: dict[LoaderPass, deque[dict[str, int]]] = {}
         self._forwards = 0
+        self._sizes = BatchSizes()
         # The first module that this step called, and the size of what it was given since the last backward.
         self._model: int | None = None
         self._given: dict[str, int] | None = None
@@ -205,14 +215,15 @@ class _Work:
 
     def use(self, sources: list[LoaderPass], inputs: object = None) -> None:
         """A loader may have read ahead, or been skipped through: each forward uses one batch at most."""
-        for source in sources:
-            self.has_loader, self.batch_size = True, source.batch_size
+        if sources:
+            self.has_loader, self.batch_size = True, sources[-1].batch_size
         for source, sizes in self._unused.items():
-            is_used = source in sources or source.trains
-            for _ in range(min(len(sizes), self._forwards or bool(sources)) if is_used else 0):
+            uses = (self._forwards or bool(sources)) if source.trains or source in sources else 0
+            while sizes and uses:
                 self._count(sizes.popleft())
+                uses -= 1
         if not self.has_loader:
-            self._count(self._given or _ANY_SIZE.of(inputs))
+            self._count(self._given or (self._sizes.of(inputs) if inputs else {}))
         self._forwards, self._given = 0, None
 
     def stepped(self) -> None:

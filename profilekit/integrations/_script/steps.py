@@ -26,6 +26,10 @@ class Evidence(enum.IntEnum):
     """An optimizer's, or a JAX function that takes a gradient."""
 
 
+# Looking up an enum's member is slow, and this one is needed at each step.
+_BEST = Evidence.UPDATE
+
+
 @dataclass(eq=False)
 class LoaderPass:
     """What is known of one pass over a loader."""
@@ -118,14 +122,15 @@ class Steps:
 
     @property
     def _is_held(self) -> bool:
-        is_weak = self.evidence < Evidence.UPDATE and not self.run.registry.has_own_steps
-        return is_weak and self._expects_training()
+        return self.evidence < _BEST and not self.run.registry.has_own_steps and self._expects_training()
 
     def begins_step(self, updater: object, model: Callable[[], object] | None = None) -> bool:
         """Updaters that take turns share a step: the next begins when one comes round again.
 
         `model` gives something that differs between two trainings. It is asked of a new updater.
         """
+        if len(self._in_turn) == 1 and self._in_turn[0]() is updater:
+            return True
         if model is not None and self._trainings.begins_with(updater, model):
             self._in_turn = []
         if self._trainings.was_mistaken:  # the newcomer's step was this one

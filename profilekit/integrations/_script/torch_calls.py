@@ -105,7 +105,7 @@ class Update(Call):
     """`optimizer.step`."""
 
     block = verbs.track(Stat.OPTIMIZER)
-    trains = True
+    trains = changes_arguments = True
     _earlier = 0.0
 
     def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
