@@ -32,7 +32,7 @@ def spin(seconds):
         pass
 
 def limit_to(more):
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + more,) * 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + more,) * 2)
 """
 
 
@@ -68,14 +68,14 @@ os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 profilekit.start(outputs=[])
 limit_to(500 * MB)
 resources = profilekit.finish().resources
-print(resources.cores, resources.memory_limit == resource.getrlimit(resource.RLIMIT_AS)[0])
+print(resources.cores, resources.memory_limit == resource.getrlimit(resource.RLIMIT_DATA)[0])
 """
     assert programs.run(HEAD + source).stdout == "1 True\n"
 
 
 LEAK = """
 profilekit.start(total_steps=10_000, dir="out", every_steps=50)
-time.sleep(0.2)  # threads take their address space as they start
+time.sleep(0.2)
 limit_to(500 * MB)
 kept = []
 while True:

@@ -20,7 +20,7 @@ class BatchSizes:
         self._expected = expected if type(expected) is int else None
         # Which of a batch's lengths is its size. It is not the first if time is the first axis.
         self._place: int | None = None
-        self._array_type: type | None = None
+        self._array_type: Any = None
         self._shape: object = None
         self._sizes: dict[str, int] = {}
 
@@ -33,7 +33,8 @@ class BatchSizes:
             main = batch.get("input_ids")
         elif (kind is list or kind is tuple) and batch:
             main = batch[0]
-        if type(main) is not self._array_type or main.is_nested or main.shape != self._shape:
+        is_same_type = type(main) is self._array_type
+        if not is_same_type or main.is_nested or main.shape != self._shape:
             is_plain = type(main) is getattr(sys.modules.get("torch"), "Tensor", None) and not main.is_nested
             self._array_type, self._shape = (type(main), main.shape) if is_plain else (None, None)
             self._sizes = self._measure(batch)
