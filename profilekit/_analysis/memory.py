@@ -18,6 +18,8 @@ _SLICES = 4
 # Each slice's slope lies within these multiples of the whole window's, and so does that of its very end.
 _SLOWEST, _FASTEST = 0.6, 1.8
 _END = 0.12
+# The room is a noisier figure than our own memory, so its pace counts only if it differs by this factor.
+_ANOTHER_PACE = 1.5
 # Growth whose second half has less than this part of the first half's slope is levelling off.
 _SLOWING = 0.8
 # Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
@@ -85,6 +87,7 @@ def _on_host(readings: list[Usage], resources: Resources) -> Growth | None:
     # The room may go faster, as other ranks use it up too; or slower, under a limit for each process.
     rooms = np.array([usage.room or 0 for usage in readings], float)
     falling = _steady_slope(steps, -rooms) or slope
+    falling = slope if 1 / _ANOTHER_PACE < falling / slope < _ANOTHER_PACE else falling
     steps_left = None if readings[-1].room is None else readings[-1].room / falling
     return _growth(where, readings, main + workers, slope, steps_left, resources.memory_limit)
 
