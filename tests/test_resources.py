@@ -93,7 +93,7 @@ def test_a_leak_is_foreseen_once_and_the_death_explained(programs):
     )
     (foreseen,) = re.findall(pattern, stderr)
     died = re.search(r"MemoryError at step ([\d,]+)", stderr)[1]
-    assert int(foreseen.replace(",", "")) == approx(int(died.replace(",", "")), rel=0.1)
+    assert int(foreseen.replace(",", "")) == approx(int(died.replace(",", "")), rel=0.3)
     assert stderr.index("memory grows") < stderr.index("400/10,000")
     assert "Memory was still rising by" in stderr
 

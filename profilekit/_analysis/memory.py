@@ -19,7 +19,7 @@ _SLICES = 4
 _SLOWEST, _FASTEST = 0.6, 1.8
 _END = 0.12
 # The room is a noisier figure than our own memory, so its pace counts only if it differs by this factor.
-_ANOTHER_PACE = 1.5
+_ANOTHER_PACE = 1.2
 # Growth whose second half has less than this part of the first half's slope is levelling off.
 _SLOWING = 0.8
 # Most of the rise must lie above all that came before, or it is only a sawtooth's next tooth.
