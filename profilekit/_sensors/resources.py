@@ -25,6 +25,8 @@ _GAP_BY_AGE, _SHORTEST_GAP, _LONGEST_GAP = 0.01, 0.1, 10.0
 # The share of a core that reading may take: at first, and once the loop is a minute old.
 _EARLY_COST, _LATE_COST, _FULL_AGE = 0.04, 0.0004, 60.0
 _MAX_HISTORY = 200
+# A reading opens files for a moment. It keeps clear of a program's start, where descriptors are rearranged.
+_QUIET_START = 0.5
 # Looking for growth takes a millisecond, so it waits until the run is this much older.
 _LOOK_AGAIN_AFTER = 1.03
 
@@ -67,6 +69,7 @@ class ResourceSensor(Sensor):
         return max(0.0, self._registry.clock() - self._registry.progress.origin)
 
     def _run(self) -> None:
+        time.sleep(_QUIET_START)
         while not self._stopped:
             age = time.perf_counter() - self._young_since
             share = max(_LATE_COST, _EARLY_COST * max(0.0, 1 - age / _FULL_AGE) ** 2)
