@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
@@ -143,9 +144,18 @@ def hide_from_fork_warning() -> None:
 
 
 def keep_fork_filter_if_needed() -> None:
-    """Some releases warn after this hook, so the filter stays if it is still needed."""
-    if _FORK_FILTER in _filters() and _program_has_threads():
+    """Some releases warn after this hook, when signals are no longer blocked.
+
+    A handler's exception would be lost in Python code there. So the filter that stays for that one
+    warning is made of C functions only.
+    """
+    if _FORK_FILTER in _filters():
         remove_fork_filter()
+        if not _program_has_threads():
+            pattern = types.SimpleNamespace(pattern=_OnlyOurThreads.pattern)
+            once = ("ignore", pattern, DeprecationWarning, None, 0)
+            pattern.match = functools.partial(next, map(operator.not_, map(_filters().remove, [once])))
+            _filters().insert(0, once)
 
 
 def remove_fork_filter() -> None:
