@@ -42,7 +42,7 @@ WORKERS = """
 @pytest.fixture
 def run(programs, tmp_path):
     """Also checks the status, and that nothing of ours is left in the temporary folder."""
-    temporary = tmp_path / "tmp"
+    temporary = tmp_path / "t"  # short, since a loader's socket goes there and its path has a limit
     temporary.mkdir()
 
     def run(source, method, *args):
