@@ -62,14 +62,16 @@ class ResourceSensor(Sensor):
         self._wakeup.acquire()
         # CPU seconds count from here. The other figures wait for the thread.
         self._start = (self._elapsed, time.process_time())
-        HiddenThread(self._run)
+        self._thread = HiddenThread(self._run)
 
     @property
     def _elapsed(self) -> float:
         return max(0.0, self._registry.clock() - self._registry.progress.origin)
 
     def _run(self) -> None:
-        time.sleep(_QUIET_START)
+        quiet_until = time.perf_counter() + _QUIET_START
+        while not self._stopped and (rest := quiet_until - time.perf_counter()) > 0:
+            self._wakeup.acquire(timeout=rest)
         while not self._stopped:
             age = time.perf_counter() - self._young_since
             share = max(_LATE_COST, _EARLY_COST * max(0.0, 1 - age / _FULL_AGE) ** 2)
@@ -164,8 +166,10 @@ class ResourceSensor(Sensor):
     def release(self) -> None:
         self._stopped = True
         self._wake()
+        self._thread.join(0.2)
 
-    release_in_child = release
+    def release_in_child(self) -> None:
+        self._stopped = True
 
     def _wake(self) -> None:
         with ignoring(RuntimeError):  # it has been woken already
