@@ -80,6 +80,7 @@ limit_to(500 * MB)
 kept = []
 while True:
     with track(Stat.TRAIN_STEP):
+        bytes(40 * MB)  # this fails first, and leaves room for the totals
         kept.append(bytearray(b"x") * (MB // 2))
         time.sleep(0.008)
 """
@@ -100,7 +101,7 @@ def test_a_leak_is_foreseen_once_and_the_death_explained(programs):
 
 @pytest.mark.slow
 def test_show_tells_a_killed_run_from_one_that_goes_on(programs, tmp_path):
-    source = LEAK.replace("every_steps=50", "every_seconds=3600").replace("while True", "for _ in range(800)")
+    source = LEAK.replace("every_steps=50", "every_seconds=3600").replace("while True", "for _ in range(760)")
     process = programs.start(HEAD + source.replace("0.008", "0.003") + "print(flush=True); time.sleep(99)")
     process.stdout.readline()
     assert "the run had not ended" in cli("show", tmp_path / "out").out
