@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from .._data.arrays import Floats, np
 from .._data.figures import Figures, Resources, Usage
+from .usage import readings_in_loop
 
 _LEAST_READINGS = 10
 _LEAST_RISE = 32 * 2**20
@@ -67,8 +67,7 @@ class Growth(NamedTuple):
 
 def find_growth(history: Sequence[Usage], resources: Resources | None = None) -> list[Growth]:
     """On the host and on the device; the one that runs out first comes first."""
-    # One reading for each step of the loop: what follows its last step is no part of it.
-    readings = [now for before, now in pairwise(history) if now.step > before.step]
+    readings = readings_in_loop(history)
     readings = readings[:-1] if readings and history[-1].step == readings[-1].step else readings
     if len(readings) < _LEAST_READINGS or readings[-1].step <= readings[0].step:
         return []

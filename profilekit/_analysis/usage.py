@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from .._data.figures import Usage
 
@@ -17,6 +18,11 @@ def _ends(history: Sequence[Usage], start: float, end: float) -> tuple[Usage, Us
         if inside and inside[-1].elapsed - inside[0].elapsed >= _LEAST_SECONDS
         else None
     )
+
+
+def readings_in_loop(history: Sequence[Usage]) -> list[Usage]:
+    """One reading for each step: what follows the last step is no part of the loop."""
+    return [now for before, now in pairwise(history) if now.step > before.step]
 
 
 def cores_used(history: Sequence[Usage], start: float, end: float) -> tuple[float, float] | None:

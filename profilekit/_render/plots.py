@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, MultipleLocator
 
-from .._analysis.usage import cores_used
+from .._analysis.usage import cores_used, readings_in_loop
 from .._data.figures import Figures, Point
 from .._data.keys import in_pause
 from .._data.loop import own_device_times, steps_in_order
@@ -163,7 +163,7 @@ def _section_panel(figures: Figures) -> Iterator[_Panel]:
 
 def _machine_panels(figures: Figures) -> Iterator[_Panel]:
     resources = figures.resources
-    readings = [now for before, now in pairwise(resources.history) if now.step > before.step]
+    readings = readings_in_loop(resources.history)
     if len(readings) < 3:
         return
 
