@@ -17,9 +17,22 @@ from .timers import Timer
 class ProvisionalCall:
     """One stay in a section, whose call has not been counted yet."""
 
-    __slots__ = ("evaluation", "gap", "is_call", "pass_start_up", "seconds", "start", "timer")
+    __slots__ = (
+        "_batch",
+        "_block",
+        "evaluation",
+        "gap",
+        "is_call",
+        "pass_start_up",
+        "seconds",
+        "start",
+        "timer",
+    )
 
-    def __init__(self, timer: Timer, evaluation: Timer | None, gap: float) -> None:
+    def __init__(
+        self, batch: ProvisionalBatch, block: Block, timer: Timer, evaluation: Timer | None, gap: float
+    ) -> None:
+        self._batch, self._block = batch, block
         self.timer = timer
         # The Eval timer that it was opened in, if the guess was validation.
         self.evaluation = evaluation
@@ -29,6 +42,26 @@ class ProvisionalCall:
         self.is_call = False
         # For the first item of a pass over a loader: the seconds that starting the pass took.
         self.pass_start_up: float | None = None
+
+    # It is closed in the same ways as a `Block`.
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: None) -> None:
+        self.close(error)
+
+    def close(self, error: BaseException | None = None, earlier: float = 0.0) -> float:
+        """A call that failed is counted at once, where it stands."""
+        self.is_call = True
+        return self._end(self._block.suspend() if error is None else self._block.close(error), error)
+
+    def suspend(self) -> float:
+        return self._end(self._block.suspend(), None)
+
+    end_pass = suspend
+
+    def _end(self, seconds: float, error: BaseException | None) -> float:
+        self.seconds = seconds
+        self._batch.closed(self, error)
+        return seconds
 
 
 class ProvisionalBatch:
@@ -64,22 +97,16 @@ class ProvisionalBatch:
             evaluation = registry.foreground_top
             block.__enter__()
             timer = registry.foreground_top
-            return ProvisionalCall(timer, evaluation, timer.start - evaluation.start)
+            return ProvisionalCall(self, block, timer, evaluation, timer.start - evaluation.start)
         since = registry.untracked_since() if self._calls else None
         block.__enter__()
         timer = registry.foreground_top
-        return ProvisionalCall(timer, None, 0.0 if since is None else timer.start - since)
+        return ProvisionalCall(self, block, timer, None, 0.0 if since is None else timer.start - since)
 
-    def close(self, block: Block, call: ProvisionalCall, error: BaseException | None, is_call: bool) -> None:
-        """A call that failed is counted at once, where it stands."""
-        if error is not None:
-            call.seconds = block.close(error)
-        else:
-            call.seconds = block.suspend()
+    def closed(self, call: ProvisionalCall, error: BaseException | None) -> None:
         if call.evaluation is not None:
             call.gap = (self._registry.suspend(EVAL, error) or 0.0) - call.seconds
         if error is None:
-            call.is_call = is_call
             self._calls.append(call)
 
     def close_interrupted(self, block: Block, error: BaseException) -> None:

@@ -7,7 +7,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 from ..._data.keys import Stat
 from ..._default import default_run, verbs
@@ -17,90 +18,34 @@ from ..._record.block import Block
 from ..._record.compilers import never_compiled, skip, when_compiled
 from ..._record.context import CONTEXT
 from ..._record.interrupts import try_covers_entry
-from ..._record.provisional import ProvisionalCall
-from .loop import Loop
+from .loop import NO_SECTION, End, Loop
 from .steps import Steps
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-
-class Call:
-    """A library call under way. Making one opens its section, unless the script has that open itself."""
-
-    block: ClassVar[Block]
-    # Whether it runs the model, whether it may be part of a validation, and whether it shows training.
-    computes: ClassVar[bool] = False
-    may_validate: ClassVar[bool] = False
-    trains: ClassVar[bool] = False
-    # Whether its arguments end with the dict of keywords.
-    takes_keywords: ClassVar[bool] = False
-    changes_arguments: ClassVar[bool] = False
-    # Where only some calls are timed: a static method that is given the patches and the arguments.
-    is_timed: ClassVar[Any] = None
-
-    _opened = False
-    _provisional: ProvisionalCall | None = None
-
-    def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        self.loop = loop
-        loop.call = self
-        self._open()
-
-    @when_compiled(lambda self, args, kwargs: (args, kwargs))
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        """What to pass on to torch."""
-        return args, kwargs
-
-    def end(self, result: Any, error: BaseException | None) -> None:
-        self.loop.call = None
-        self._close(error)
-
-    def _open(self) -> None:
-        loop, block = self.loop, self.block
-        top = loop.registry.innermost() if CONTEXT.must_check else loop.thread.stack.top
-        self._opened = block.key not in top.path
-        if not self._opened:
-            return
-        if self.may_validate and not loop.in_training and loop.batch.can_hold(top, block.key):
-            self._provisional = loop.batch.open(block)
-        else:
-            block.__enter__()
-
-    def _close(self, error: BaseException | None, earlier: float = 0.0) -> None:
-        """Finish the call. `earlier` is its time before it was last suspended."""
-        if self._provisional is not None:
-            self.loop.batch.close(self.block, self._provisional, error, is_call=True)
-        elif self._opened and (error is not None or earlier):
-            self.block.close(error, earlier)
-        elif self._opened:
-            self.block.__exit__(None, None, None)
-
-    def _suspend(self) -> float:
-        """Close the section without counting a call, and return its seconds."""
-        if self._provisional is not None:
-            self.loop.batch.close(self.block, self._provisional, None, is_call=False)
-            return self._provisional.seconds
-        return self.block.suspend() if self._opened else 0.0
+_LINK = verbs.link
 
 
-class Save(Call):
-    """One save, however many files it writes."""
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """How one kind of library call is timed."""
 
-    block = verbs.track(Stat.CHECKPOINT)
+    block: Block
+    begin: Callable[[Loop, tuple[Any, ...], dict[str, Any]], End | None]
+    """Tells the loop of a call. It returns None if the section only needs closing afterwards."""
+    computes: bool = False
+    """It runs the model."""
+    may_validate: bool = False
+    """It may be part of a validation."""
+    trains: bool = False
+    """It shows that the script trains."""
+    is_timed: Callable[[Patches, tuple[Any, ...]], bool] | None = None
+    """For a kind of which only some calls are timed."""
+    change_arguments: Callable[[Loop, tuple[Any, ...], dict[str, Any]], Arguments] | None = None
+    """Asked of a call that has more than one argument."""
 
-    def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        loop.interrupting()
-        super().__init__(loop, args)
 
-
-class _Untimed(Call):
-    """A module call that a trainer makes. Its callback has the sections; this only shuts the gate."""
-
-    block = verbs.track(Stat.FORWARD)
-    computes = True
-
-    def _open(self) -> None:
-        pass
+SAVE = Kind(verbs.track(Stat.CHECKPOINT), lambda loop, args, kwargs: loop.interrupting())
 
 
 class _Gate:
@@ -139,14 +84,14 @@ class Patches:
         # Shut during the foreground's forward and backward. That makes the thousands of module calls
         # inside them cheap, and hides those that DataParallel and autograd make on their own threads.
         self._modules = _Gate()
-        self._others = _Gate()
+        self._is_off = False
 
     def switch_on(self) -> None:
         self.pid = os.getpid()
-        self._modules.shut = self._others.shut = False
+        self._modules.shut = self._is_off = False
 
     def switch_off(self) -> None:
-        self._modules.shut = self._others.shut = True
+        self._modules.shut = self._is_off = True
 
     @when_compiled()
     def note_optimizer(self) -> None:
@@ -158,8 +103,8 @@ class Patches:
 
     def steps(self) -> Steps | None:
         """Those of the run that is under way in this process, if there is one."""
-        registry = verbs.link.registry
-        if registry is None or self._others.shut:
+        registry = _LINK.registry
+        if registry is None or self._is_off:
             return None
         if self._steps is None or self._steps.run.registry is not registry:
             if os.getpid() != self.pid:
@@ -171,79 +116,105 @@ class Patches:
     def end_loop(self, failed: bool) -> None:
         """No backward can follow the last batch now."""
         loop = self._per_thread.loop
-        if loop is not None and not self._others.shut:
+        if loop is not None and not self._is_off:
             try:
                 loop.finish(failed)
             except Exception as error:
                 self._give_up(error)
 
-    def timed(self, original: Callable[..., Any], kind: type[Call], *subject: object) -> Callable[..., Any]:
-        """The function, with each call made a `kind`. That is given `subject` before the arguments."""
-        begin, end = self.begin, self.end
-        gate = self._modules if kind.computes and kind.may_validate else self._others
+    def timed(self, original: Callable[..., Any], kind: Kind) -> Callable[..., Any]:
+        """The function, with its outermost calls timed."""
+        begin, end, change_arguments = self.begin, self.end, kind.change_arguments
+        gate = self._modules if kind.computes and kind.may_validate else None
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if _compiling() or gate.shut or (call := begin(kind, subject + args, kwargs)) is None:
+            if (gate is not None and (_compiling() or gate.shut)) or (
+                loop := begin(kind, args, kwargs)
+            ) is None:
                 return original(*args, **kwargs)
             try:
-                if kind.changes_arguments:
-                    args, kwargs = call.arguments(args, kwargs)
+                if change_arguments is not None and (kwargs or len(args) > 1):
+                    args, kwargs = change_arguments(loop, args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
-                end(call, None, error)
+                end(kind, loop, args, None, error)
                 raise
-            end(call, result, None)
+            end(kind, loop, args, result, None)
             return result
 
         skip(wrapper.__code__)
         return functools.update_wrapper(wrapper, original)
 
     @when_compiled()
-    def begin(self, kind: type[Call], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        """None if this call is not to be timed."""
-        if self._others.shut or (kind.is_timed and not kind.is_timed(self, args)):
+    def begin(self, kind: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Loop | None:
+        """Open a call's section, unless the script has that open itself. None if the call is not timed."""
+        if self._is_off or (kind.is_timed is not None and not kind.is_timed(self, args)):
             return None
         try:
-            if verbs.link.registry is None and kind.trains:
-                self._before_training()
             loop = self._per_thread.loop
-            if loop is None or loop.registry is not verbs.link.registry:
-                if (steps := self.steps()) is None:
-                    return None
-                loop = self._per_thread.loop = Loop(steps)
-                if loop.thread.is_foreground and not loop.run.has_trainer:
-                    loop.run.end_setup()
-            if loop.run.has_trainer:
-                if not kind.computes:
-                    return None
-                kind = _Untimed
-            if loop.call is not None:
+            if (loop is None or loop.registry is not _LINK.registry) and not (loop := self._new_loop(kind)):
                 return None
-            call = kind(loop, (*args, kwargs) if kind.takes_keywords else args)
+            if loop.section is not None:
+                return None
+            if not loop.run.has_trainer:
+                loop.end_call, block = kind.begin(loop, args, kwargs), kind.block
+                top = loop.registry.innermost() if CONTEXT.must_check else loop.thread.stack.top
+                if loop.section is not None:
+                    pass  # the kind has chosen its section itself
+                elif top.path and block.key in top.path:
+                    loop.section = NO_SECTION
+                elif kind.may_validate and not loop.in_training and loop.batch.can_hold(top, block.key):
+                    loop.section = loop.batch.open(block)
+                else:
+                    loop.section = block
+                    block.__enter__()
+            elif kind.computes:  # the trainer's callback has the sections, so this only shuts the gate
+                loop.section, loop.end_call = NO_SECTION, None
+            else:
+                return None
             if kind.computes and loop.thread.is_foreground:
                 self._modules.shut = True
-            return call
+            return loop
         except BaseException as error:
             self._recover(kind, error)
             return None
 
+    def _new_loop(self, kind: Kind) -> Loop | None:
+        """The calling thread's, for the run that is under way."""
+        if _LINK.registry is None and kind.trains:
+            self._before_training()
+        if (steps := self.steps()) is None:
+            return None
+        loop = self._per_thread.loop = Loop(steps)
+        if loop.thread.is_foreground and not loop.run.has_trainer:
+            loop.run.end_setup()
+        return loop
+
     @when_compiled()
     @try_covers_entry
-    def end(self, call: Call, result: object, error: BaseException | None) -> None:
+    def end(
+        self, kind: Kind, loop: Loop, args: tuple[Any, ...], result: object, error: BaseException | None
+    ) -> None:
         try:
-            if not self._others.shut:
-                if call.computes and call.loop.thread.is_foreground:
-                    self._modules.shut = False
-                call.end(result, error)
+            section, end, loop.section = loop.section, loop.end_call, None
+            if self._is_off or section is None:
+                return
+            if kind.computes and loop.thread.is_foreground:
+                self._modules.shut = False
+            if end is not None:
+                loop.end_call = None
+                end(loop, section, args, result, error)
+            else:
+                section.__exit__(None if error is None else type(error), error, None)
         except BaseException as failure:
-            self._recover(type(call), failure)
+            self._recover(kind, failure)
 
-    def _recover(self, kind: type[Call], error: BaseException) -> None:
+    def _recover(self, kind: Kind, error: BaseException) -> None:
         """Leave nothing of a call open. Ctrl-C goes on to the script; our own failure ends the timing."""
-        self._modules.shut = self._others.shut
-        if self._per_thread.loop is not None:
-            self._per_thread.loop.call = None
-            self._per_thread.loop.batch.close_interrupted(kind.block, error)
+        self._modules.shut = self._is_off
+        if (loop := self._per_thread.loop) is not None:
+            loop.section = loop.end_call = None
+            loop.batch.close_interrupted(kind.block, error)
         if not isinstance(error, Exception):
             raise error
         self._give_up(error)

@@ -19,7 +19,7 @@ from ..._process import family, workers
 from ..._run import Run
 from ..._sensors import Sensor
 from .bars import patch_tqdm
-from .calls import Patches, Save
+from .calls import SAVE, Patches
 from .functions import Target, with_targets_wrapped
 from .jax_calls import patch_jax
 from .steps import Evidence
@@ -100,7 +100,7 @@ class Instruments:
         wrapt.register_post_import_hook(functools.partial(patch_jax, patches), "jax")
         wrapt.register_post_import_hook(functools.partial(patch_tqdm, patches.steps), "tqdm.std")
         wrappers: dict[str, Callable[[Any], Any]] = {
-            **dict.fromkeys(_SAVES, lambda save: patches.timed(save, Save)),
+            **dict.fromkeys(_SAVES, lambda save: patches.timed(save, SAVE)),
             **dict.fromkeys(_LIGHTNING_LAUNCHERS, self._launching_under_run),
             "torch.distributed.distributed_c10d:init_process_group": self._then(self._before_training),
         }

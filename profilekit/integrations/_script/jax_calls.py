@@ -19,8 +19,8 @@ from ..._record.compilers import notice_imports
 from ..._record.context import CONTEXT
 from ..._record.proxies import is_known_by_name
 from ..._sensors.frames import is_own
-from .calls import Call, Patches
-from .loop import Loop
+from .calls import Kind, Patches
+from .loop import NO_SECTION, Loop, OpenSection
 from .steps import Evidence
 
 _STEP, _FORWARD = verbs.track(Stat.TRAIN_STEP), verbs.track(Stat.FORWARD)
@@ -49,6 +49,11 @@ class Function:
         self.gradient: Function | None = None
         # The places of the arguments that are its batch.
         self.batch: list[int] = []
+        self.kind = Kind(
+            _STEP,
+            lambda loop, args, kwargs: _Call(self, loop, (*args, *kwargs.values())).end,
+            is_timed=lambda patches, args: not CONTEXT.tracing(),
+        )
 
     @classmethod
     def of(cls, function: object) -> Function:
@@ -88,7 +93,7 @@ def _transform(original: Callable[..., Any], patches: Patches, is_gradient: bool
             function.gradient = function.gradient or Function(made)
             function = function.gradient
             function.takes_gradient = function.is_eager = True
-        return Transformed(made, patches.timed(made, JaxCall, function), function)
+        return Transformed(made, patches.timed(made, function.kind), function)
 
     return transform
 
@@ -130,42 +135,32 @@ class Transformed:
         return self.__qualname__ if is_known_by_name(self) else (operator.itemgetter(0), ((self._made,),))
 
 
-class JaxCall(Call):
+class _Call:
     """An outermost call of a transformed function. What its first call was is known only afterwards."""
 
-    block = _STEP
-    takes_keywords = True
-
-    @staticmethod
-    def is_timed(patches: Patches, args: tuple[Any, ...]) -> bool:
-        return not CONTEXT.tracing()
-
-    def __init__(self, loop: Loop, args: tuple[Any, ...]) -> None:
-        self._function: Function = args[0]
-        self._args = (*args[1:-1], *args[-1].values())
+    def __init__(self, function: Function, loop: Loop, args: tuple[Any, ...]) -> None:
+        self._function, self._args = function, args
         self._gradients, self._start = _gradients.taken, loop.registry.clock()
-        super().__init__(loop, args)
-
-    def _open(self) -> None:
-        if self._function.is_aside and self.loop.steps.evidence == Evidence.UPDATE:
-            self.loop.registry.note_jax_backlog()
-        if self._function.has_been_called and (block := self._block()):
-            self._opened = True
+        if function.is_aside and loop.steps.evidence == Evidence.UPDATE:
+            loop.registry.note_jax_backlog()
+        loop.section = NO_SECTION
+        if function.has_been_called and (block := self._block(loop)):
+            loop.section = block
             block.__enter__()
 
-    def _block(self) -> Block | None:
+    def _block(self, loop: Loop) -> Block | None:
         """Its section, unless the script has its own for it."""
-        function, loop = self._function, self.loop
+        function = self._function
         is_forward = function.is_own and loop.steps.is_inference
         block = _STEP if function.takes_gradient else _FORWARD if is_forward else None
-        self.block = block or _STEP  # type: ignore[misc]
         return None if block is None or block.key in loop.registry.innermost().path else block
 
-    def end(self, result: Any, error: BaseException | None) -> None:
-        function, loop, steps = self._function, self.loop, self.loop.steps
-        loop.call = None
+    def end(
+        self, loop: Loop, section: OpenSection, args: object, result: Any, error: BaseException | None
+    ) -> None:
+        function, steps = self._function, loop.steps
         if error is not None:
-            self._close(error)
+            section.close(error)
             return
         was_traced = _gradients.taken != self._gradients
         function.takes_gradient |= was_traced
@@ -174,8 +169,8 @@ class JaxCall(Call):
             gives_state = set(_shapes(result)) >= set(_shapes(self._args[:1]))
             function.is_aside = function.is_own and not (function.takes_gradient or gives_state)
         batch = [self._args[place] for place in function.batch if place < len(self._args)]
-        if not self._opened and (block := self._block()):
-            self._opened = True
+        if section is NO_SECTION and (block := self._block(loop)):
+            section = block
             loop.registry.open_earlier(block.key, self._start)
         if function.takes_gradient:
             steps.saw(Evidence.UPDATE)
@@ -183,18 +178,19 @@ class JaxCall(Call):
             loop.training(Evidence.UPDATE, batch if begins_step else None)
             if was_traced and not function.is_eager:
                 steps.note_model(_shapes(self._args[:1]))
-            if begins_step:
-                steps.stepping()
-                self._close(None)
-            else:
-                self._suspend()
+            if not begins_step:
+                section.suspend()
+                return
+            if steps.epochs is not None:
+                steps.epochs.stepping()
+            section.__exit__(None, None, None)
         elif function.is_own and steps.saw(Evidence.BATCH):
-            self._close(None)
+            section.__exit__(None, None, None)
             if steps.begins_step(function):
                 loop.working(batch)
                 steps.count()
         else:
-            self._close(None)
+            section.__exit__(None, None, None)
             loop.evaluating()
 
 

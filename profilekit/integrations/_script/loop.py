@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Callable
+from typing import Any, Protocol
 
 from ..._record.provisional import ProvisionalBatch
 from ..._record.proxies import length_of
@@ -16,6 +17,29 @@ _LONGEST_BATCH = 512
 _MAX_LOADERS = 16
 
 
+class OpenSection(Protocol):
+    """The section of a library call that is under way: a `Block`, a `ProvisionalCall` or `NO_SECTION`."""
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: None, /) -> None: ...
+    def close(self, error: BaseException | None = None, earlier: float = 0.0) -> float: ...
+    def suspend(self) -> float: ...
+    def end_pass(self) -> object: ...
+
+
+class _NoSection:
+    """For a call that has no section of its own."""
+
+    def close(self, *arguments: object) -> Any:
+        return 0.0
+
+    __exit__ = suspend = end_pass = close
+
+
+NO_SECTION: OpenSection = _NoSection()
+# Closes a call's section and tells the loop. It is given the call's arguments, result and exception.
+End = Callable[["Loop", OpenSection, tuple[Any, ...], Any, BaseException | None], None]
+
+
 class Loop:
     """A batch runs from a fetch to the next one after a forward. With no backward, it was validation."""
 
@@ -23,8 +47,9 @@ class Loop:
         self.steps, self.run, self.registry = steps, steps.run, steps.run.registry
         self.thread = self.registry.stacks.this_thread()
         self.batch = ProvisionalBatch(self.registry)
-        # The library call that is under way.
-        self.call: object = None
+        # The library call that is under way: its section, and what ends it.
+        self.section: OpenSection | None = None
+        self.end_call: End | None = None
         # A loader that reads ahead runs out before its last batch is used: that is no new validation.
         self._validation_counted = False
         # The passes that have fed this batch.
@@ -49,9 +74,8 @@ class Loop:
         return LoaderPass(weakref.ref(loader), length_of(loader) if wants_length else None, size)
 
     def fetching(self, source: LoaderPass) -> None:
-        self.in_training &= source.trains
-        if self.in_training:
-            return
+        """A fetch begins that is not known to be for training."""
+        self.in_training = False
         is_over = self._forwarded and (not self._awaits_backward or self.steps.is_inference)
         if is_over or len(self.batch) >= _LONGEST_BATCH:
             self._end_batch(as_validation=self._forwarded)
@@ -74,8 +98,9 @@ class Loop:
             self._work.drop(source)
 
     def forwarding(
-        self, module: object, inputs: tuple[object, ...], training_mode: bool, grad_enabled: bool
+        self, module: object, args: tuple[Any, ...], kwargs: object, training_mode: bool, grad_enabled: bool
     ) -> None:
+        """`args` begin with the module."""
         self.in_training &= training_mode and grad_enabled
         # With no loader to mark batches, a validation ends when its model goes back to training.
         if training_mode and not self._sources and id(module) in self._in_eval_mode:
@@ -85,7 +110,9 @@ class Loop:
             self._end_batch(as_validation=True)
         self._forwarded = not self.in_training
         if grad_enabled:
-            self._work.forwarding(module, inputs)
+            self._work.forwards += 1
+            if not self._work.has_loader:
+                self._work.measure_inputs(module, (*args[1:], kwargs))
         if not training_mode:
             self._in_eval_mode.add(id(module))
         elif grad_enabled:
@@ -129,15 +156,14 @@ class Loop:
             self._end_batch(as_validation=False)
         return is_first
 
-    def backward_done(self, is_first: bool) -> None:
-        """With no optimizer, a batch's first backward is a step."""
-        if is_first and self.steps.evidence == Evidence.BACKWARD:
-            self._work.stepped()
-            self.steps.count()
-
-    def updated(self, optimizer: object, model: Callable[[], object]) -> None:
+    def stepped(self) -> None:
         self._work.stepped()
-        if self.steps.begins_step(optimizer, lambda: (model(), self._work.batch_size)):
+        self.steps.count()
+
+    def updated(self, optimizer: object, model_of: Callable[[Any], object]) -> None:
+        """`model_of` gives something of an optimizer that differs between two trainings."""
+        self._work.stepped()
+        if self.steps.begins_step(optimizer, model_of, self._work.batch_size):
             self.steps.count()
 
     def interrupting(self) -> None:
@@ -186,7 +212,8 @@ class _Work:
         self._count = count
         # The sizes of the batches that each pass has given, and that no step has used yet.
         self._unused: dict[LoaderPass, deque[dict[str, int]]] = {}
-        self._forwards = 0
+        # Forward passes with gradients since batches were last used.
+        self.forwards = 0
         self._sizes = BatchSizes()
         # The first module that this step called, and the size of what it was given since the last backward.
         self._model: int | None = None
@@ -202,13 +229,8 @@ class _Work:
     def drop(self, source: LoaderPass) -> None:
         self._unused.pop(source, None)
 
-    def forwarding(self, module: object, inputs: tuple[object, ...]) -> None:
-        self._forwards += 1
-        if (
-            not (self.has_loader or self._unused)
-            and self._given is None
-            and self._model in (None, id(module))
-        ):
+    def measure_inputs(self, module: object, inputs: tuple[object, ...]) -> None:
+        if not self._unused and self._given is None and self._model in (None, id(module)):
             if self._inputs is None or self._inputs[0]() is not module:
                 self._inputs = weakref.ref(module), ModelInputs(module)
             self._model, self._given = id(module), self._inputs[1].of(inputs)
@@ -218,13 +240,13 @@ class _Work:
         if sources:
             self.has_loader, self.batch_size = True, sources[-1].batch_size
         for source, sizes in self._unused.items():
-            uses = (self._forwards or bool(sources)) if source.trains or source in sources else 0
+            uses = (self.forwards or bool(sources)) if source.trains or source in sources else 0
             while sizes and uses:
                 self._count(sizes.popleft())
                 uses -= 1
         if not self.has_loader:
             self._count(self._given or (self._sizes.of(inputs) if inputs else {}))
-        self._forwards, self._given = 0, None
+        self.forwards, self._given = 0, None
 
     def stepped(self) -> None:
-        self._forwards, self._model, self._given = 0, None, None
+        self.forwards, self._model, self._given = 0, None, None

@@ -7,6 +7,7 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..._run import Run
 from .._batches import BatchSizes
@@ -26,8 +27,8 @@ class Evidence(enum.IntEnum):
     """An optimizer's, or a JAX function that takes a gradient."""
 
 
-# Looking up an enum's member is slow, and this one is needed at each step.
-_BEST = Evidence.UPDATE
+# Looking up an enum's member is slow, and these are needed at each step.
+BACKWARD, UPDATE = Evidence.BACKWARD, Evidence.UPDATE
 
 
 @dataclass(eq=False)
@@ -94,24 +95,20 @@ class Steps:
         return evidence == self.evidence
 
     def count_units(self, units: dict[str, int]) -> None:
-        if self._is_held:
+        if self.evidence is not UPDATE and self._awaits_updates():
             for name, amount in units.items():
                 self._held_units[name] = self._held_units.get(name, 0) + amount
         else:
             self.run.registry.units.infer(units)
 
     def count(self) -> None:
-        if self._is_held:
+        if self.evidence is not UPDATE and self._awaits_updates():
             self._held_steps += 1
         else:
-            self.stepping()
+            if self.epochs is not None:
+                self.epochs.stepping()
             self._has_counted = True
             self.run.registry.infer_step()
-
-    def stepping(self) -> None:
-        """A step is about to be counted."""
-        if self.epochs is not None and self.epochs.estimating:
-            self.epochs.stepping()
 
     def finish(self) -> None:
         """The script has ended, so the updates that were expected will not come."""
@@ -120,18 +117,19 @@ class Steps:
             self.run.registry.infer_step(self._held_steps)
         self._held_steps, self._held_units = 0, {}
 
-    @property
-    def _is_held(self) -> bool:
-        return self.evidence < _BEST and not self.run.registry.has_own_steps and self._expects_training()
+    def _awaits_updates(self) -> bool:
+        return not self.run.registry.has_own_steps and self._expects_training()
 
-    def begins_step(self, updater: object, model: Callable[[], object] | None = None) -> bool:
+    def begins_step(
+        self, updater: object, model_of: Callable[[Any], object] | None = None, batch_size: object = None
+    ) -> bool:
         """Updaters that take turns share a step: the next begins when one comes round again.
 
-        `model` gives something that differs between two trainings. It is asked of a new updater.
+        A new updater with another model or batch size begins another training.
         """
         if len(self._in_turn) == 1 and self._in_turn[0]() is updater:
             return True
-        if model is not None and self._trainings.begins_with(updater, model):
+        if model_of is not None and self._trainings.begins_with(updater, model_of, batch_size):
             self._in_turn = []
         if self._trainings.was_mistaken:  # the newcomer's step was this one
             self._trainings.was_mistaken, self._in_turn = False, [weakref.ref(updater)]
@@ -159,7 +157,7 @@ class _Trainings:
         self._current: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._former = self._current.copy()
 
-    def begins_with(self, updater: object, model: Callable[[], object]) -> bool:
+    def begins_with(self, updater: object, model_of: Callable[[Any], object], batch_size: object) -> bool:
         if id(updater) in self._current:
             return False
         has_returned = id(updater) in self._former and self._run.step - self._began_at < _STEPS_TO_JOIN
@@ -167,7 +165,7 @@ class _Trainings:
             self._current.update(self._former)
             self.was_mistaken = True
             self._run.mark_training(self._began_at, is_new=False)
-        is_new = not has_returned and self.is_new_model(model())
+        is_new = not has_returned and self.is_new_model((model_of(updater), batch_size))
         self._current[id(updater)] = updater
         return is_new
 
@@ -212,6 +210,9 @@ class Epochs:
                 self._plan(steps)
 
     def stepping(self) -> None:
+        """A step is about to be counted."""
+        if not self.estimating:
+            return
         lengths = [
             math.ceil(source.length / batches)
             for source, batches in self._batches_in_step.items()
