@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,13 @@ import pytest
 
 import profilekit
 from profilekit import _default
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` ignore these signals, and the programs that tests start would inherit that."""
+    for number, default in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, default)
 
 
 class Clock:

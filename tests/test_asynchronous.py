@@ -35,11 +35,13 @@ jitted, score = jax.jit(lambda w: jnp.tanh(w @ w), donate_argnums=0), jax.jit(la
 update = track(Stat.TRAIN_STEP)(jitted)
 fresh = lambda: jnp.eye(800)
 float(score(jitted(fresh())))
-began = time.perf_counter()
-w = fresh()
+w, paces = fresh(), []
 for _ in range(20):
+    began = time.perf_counter()
     w = jitted(w).block_until_ready()
-pace = (time.perf_counter() - began) / 20
+    paces.append(time.perf_counter() - began)
+# From the fastest, so that no case is too short to be judged.
+pace = min(paces)
 steps = max(20, round(0.3 / pace))
 
 def train(track=track, update=update):
@@ -145,6 +147,7 @@ def on_gpu(tmp_path_factory):
     return cases(tmp_path_factory.mktemp("gpu"), GPU)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -159,11 +162,13 @@ def test_jax_work_is_charged_to_what_launched_it(on_jax, name, cause):
     assert causes[0] == cause
 
 
+@pytest.mark.alone
 def test_the_table_shows_jax_work_under_the_step(on_jax):
     run = on_jax["waiting_in_eval"]
     assert run[Stat.TRAIN_STEP].device_total > 0.8 * run.elapsed > 4 * run[Stat.EVAL].device_total
 
 
+@pytest.mark.alone
 def test_with_no_samples_jax_gets_no_verdict_and_a_reason(on_jax):
     assert on_jax["unsampled"].findings == () and "wait=True" in on_jax["unsampled"].table()
 
@@ -172,16 +177,19 @@ def line_of(comment):
     return next(number for number, line in enumerate((HEAD + GPU).splitlines(), 1) if line.endswith(comment))
 
 
+@pytest.mark.alone
 def test_a_line_that_only_waits_is_no_cause(on_gpu):
     finding = on_gpu["waiting_inside_the_step"].findings[0]
     assert (finding.cause, finding.line) == ("compute", None)
 
 
+@pytest.mark.alone
 def test_the_line_that_the_gpu_waits_for_is_named(on_gpu):
     finding = on_gpu["logging_after_a_wait"].findings[0]
     assert (finding.cause, finding.line.number) == ("code", line_of("# logging"))
 
 
+@pytest.mark.alone
 def test_a_blocking_copy_is_named_with_its_remedy(on_gpu):
     finding = on_gpu["pageable_copy"].findings[0]
     assert finding.line.number == line_of("# copy") and "pin_memory" in finding.text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 
 import pytest
 
@@ -40,18 +41,18 @@ WORKERS = """
 
 
 @pytest.fixture
-def run(programs, tmp_path):
+def run(programs):
     """Also checks the status, and that nothing of ours is left in the temporary folder."""
-    temporary = tmp_path / "t"  # short, since a loader's socket goes there and its path has a limit
-    temporary.mkdir()
 
     def run(source, method, *args):
-        result = programs.run(WORKERS + source, method, *args, env={"TMPDIR": str(temporary)})
+        result = programs.run(WORKERS + source, method, *args, env={"TMPDIR": temporary})
         assert result.returncode == 0, result.stderr
         assert [name for name in os.listdir(temporary) if "profilekit" in name] == []
         return result
 
-    return run
+    # Not in tmp_path: a loader's socket goes there, and a socket's path has a limit.
+    with tempfile.TemporaryDirectory() as temporary:
+        yield run
 
 
 @pytest.mark.parametrize("method", METHODS)

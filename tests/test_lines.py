@@ -40,6 +40,7 @@ def ran(programs, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_shares_are_true_for_python_c_and_sleeping_code(ran):
     _, done, run = ran("""
         import zlib
@@ -116,6 +117,8 @@ def test_an_installed_package_run_with_m_is_the_program(tmp_path, options, funct
     assert all(line.library == "helper.wait" for line in largest)
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_lines_merge_across_a_resume(ran):
     body = """
         def both(): time.sleep(0.005)

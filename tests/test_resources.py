@@ -219,6 +219,7 @@ def test_one_core_of_many(make, clock, tmp_path, busy, is_said):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_slowdown_that_a_neighbour_caused(programs):
     source = """
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
