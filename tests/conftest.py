@@ -11,7 +11,7 @@ from profilekit import _default
 
 
 def pytest_configure():
-    """`nohup` and a shell's `&` ignore these signals, and the programs that tests start would inherit that."""
+    """`nohup` and a shell's `&` ignore these signals, and the tests' programs would inherit that."""
     for number, default in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, default)

@@ -42,6 +42,9 @@ class Verbs:
         # By type, then by text or name: members hash slowly, and those of two IntEnums compare equal.
         self._by_text: dict[Any, Block] = {}
         self._blocks: dict[type, dict[Any, Block]] = {str: self._by_text}
+        # The same blocks by the `id` of the key that each was made for, which `_keys` keeps alive.
+        self._by_id: dict[int, Block] = {}
+        self._keys: list[object] = []
         self._room_for_blocks = 4 * MAX_NAMES
 
     def _block(self, key: Any) -> Block:
@@ -55,8 +58,11 @@ class Verbs:
         if name is None or self._room_for_blocks <= 0:
             return Block(self._link, plain)
         blocks = self._blocks.setdefault(kind, {})
-        self._room_for_blocks -= name not in blocks
-        return blocks.setdefault(name, Block(self._link, plain, is_kept=True))
+        if name not in blocks:
+            self._room_for_blocks -= 1
+            self._keys.append(key)
+            self._by_id[id(key)] = blocks.setdefault(name, Block(self._link, plain, is_kept=True))
+        return blocks[name]
 
     def _on_first_use(self) -> None:
         """Connect the link to a run, if that is not done when the object is made."""
@@ -111,24 +117,22 @@ class Verbs:
     @when_compiled()
     def tic(self, key: KeyLike) -> None:
         """Open a section that `toc` will close, for hooks whose start and end are apart."""
-        block = self._block(key)
+        block = self._by_id.get(id(key)) or self._block(key)
         block.__enter__()
-        link = self._link
-        if link.local is SWITCHED_OFF and len(link.loose_tics) < MAX_NAMES:
-            starts = link.loose_tics.setdefault(block.token, [])
+        if block.link.local is SWITCHED_OFF and len(self._link.loose_tics) < MAX_NAMES:
+            starts = self._link.loose_tics.setdefault(block.token, [])
             starts.append(time.perf_counter())
             del starts[:-MAX_REENTRIES]
 
     @when_compiled(lambda self, key: 0.0)
     def toc(self, key: KeyLike) -> float:
         """Close the section that `tic` opened, and return its seconds."""
-        block = self._block(key)
-        stack = block.fast_stack()
-        if stack.top.exit_token == block.token:
+        block = self._by_id.get(id(key)) or self._block(key)
+        stack = block.stack
+        if stack.top.exit_token is block.token or (stack := block.fast_stack()).top.exit_token == block.token:
             start = stack.top.start
             block.__exit__(None, None, None)
-            end: float = stack.last_closed
-            return end - start
+            return stack.last_closed - start
         registry = self._link.find_registry()
         if registry and (seconds := registry.close(block.key)) is not None:
             return seconds
@@ -153,7 +157,7 @@ class Verbs:
 
         A tensor's autograd graph is let go, and a number on a device is read later, in a batch.
         """
-        block = self._block(key)
+        block = self._by_id.get(id(key)) or self._block(key)
         registry = self._link.registry or self._link.find_registry()
         if registry is None or (CONTEXT.must_check and CONTEXT.tracing()):
             return
