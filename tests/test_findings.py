@@ -127,3 +127,27 @@ def test_steps_that_grow_in_every_part_promise_no_gain(make, clock):
     first, second = profiler.finish().findings
     assert (first.cause, first.speedup) == ("code", pytest.approx(4, rel=0.02))
     assert (second.cause, second.speedup) == ("slowdown", None) and "may do more work" in second.text
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_first_checkpoint_after_the_last_step_is_no_part_of_the_loop(make, clock, is_open):
+    profiler = train(make(), clock, data=0)
+    profiler.tic(Stat.CHECKPOINT)
+    clock.advance(30)
+    if not is_open:
+        profiler.toc(Stat.CHECKPOINT)
+    run = profiler.finish()
+    assert list(causes(run)) == ["compute"] and run.step_time == pytest.approx(0.07)
+    assert "Paid once: 30.0 s after the loop." in run.table()
+
+
+@pytest.mark.parametrize(("later", "first_cause"), [(0.05, "compute"), (6, "validation")])
+def test_a_first_validation_that_compiles_is_warm_up(make, clock, later, first_cause):
+    profiler = make()
+    for epoch in range(3):
+        for _ in range(50):
+            spend(profiler, clock, Stat.TRAIN_STEP, 0.1)
+        spend(profiler, clock, Stat.EVAL, later + 30 * (epoch == 0))
+    run = profiler.finish()
+    assert run.findings[0].cause == first_cause and causes(run)["warm_up"] == pytest.approx(30)
+    assert run.step_time == pytest.approx(0.1 + later / 50)

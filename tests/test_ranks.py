@@ -111,6 +111,23 @@ def test_the_straggler_is_named_and_not_the_ranks_that_wait(job, world, cause, n
     )
     assert float(excess) == approx(38, abs=2)
     assert merged.ranks.rates["samples"] == approx(world * merged.rates["samples"])
+    finding = merged.findings[0]
+    assert finding.text.startswith("Waiting for rank 1 is") and f"{name} on rank 1" in finding.text
+    # Without it, ranks still wait for whichever is slowest by chance.
+    assert finding.speedup == approx(merged.step_time / job(lambda *_: {}, world).step_time, rel=0.15)
+
+
+def test_set_up_is_no_part_of_a_ranks_time_per_step(make, clock, monkeypatch, tmp_path):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in (0, 1):
+        monkeypatch.setenv("RANK", str(rank))
+        with make(dir=tmp_path) as profiler:
+            clock.advance(9)
+            for _ in range(100):
+                with profiler.track(Stat.TRAIN_STEP):
+                    clock.advance(0.03)
+                clock.advance(0.01)
+    assert profilekit.load(tmp_path).ranks.untracked.max == approx(0.01)
 
 
 @pytest.mark.parametrize(

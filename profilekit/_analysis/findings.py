@@ -25,6 +25,7 @@ from .._data.keys import (
 )
 from .._data.loop import UNTRACKED
 from .._data.tallies import Section
+from .ranks import is_collective
 from .trend import find_slowdown
 
 _LEAST_STEPS = 10
@@ -73,8 +74,7 @@ def find_causes(figures: Figures) -> list[Finding]:
     if figures.jax_runs_ahead:
         return []
     account = Account(figures)
-    claims = (_garbage, _slowdown, _loader_starts, _checkpoints, _validation, _data, _own_sections, _lines)
-    found = [finding for claim in claims for finding in claim(account) if finding.share >= _LEAST_SHARE]
+    found = [finding for claim in _CLAIMS for finding in claim(account) if finding.share >= _LEAST_SHARE]
     once = list(_paid_once(figures))
     model, rest = _compute(account), _unexplained(account)
     found = sorted([*found, *_launches(account, model)], key=lambda finding: -finding.seconds)
@@ -245,6 +245,19 @@ def _garbage(account: Account) -> Iterator[Finding]:
         yield account.finding("gc", taken, main.path if main else (), main)
 
 
+def _straggler(account: Account) -> Iterator[Finding]:
+    """This rank's wait for a slower one. The cause is what that rank loses its time in."""
+    figures = account.figures
+    slow = figures.ranks and figures.ranks.straggler
+    if slow and slow.rank != figures.rank:
+        waits_in = max(account.paths, key=lambda path: (is_collective(path), account.paths[path]))
+        seconds = account.take(waits_in, slow.seconds * figures.loop.steps, lambda line: line.seconds)
+        causes = {CHECKPOINT: "checkpoint", EVAL: "validation", DATA_LOAD: "data"}
+        otherwise = "compute" if is_model_path(slow.path) else "code"
+        cause = next((cause for key, cause in causes.items() if key in slow.path), otherwise)
+        yield account.finding(cause, seconds, slow.path, rank=slow.rank)
+
+
 def _slowdown(account: Account) -> Iterator[Finding]:
     slowdown = find_slowdown(account.figures)
     if slowdown is None or sum(slowdown.lost.values()) < _LEAST_SHARE * account.whole:
@@ -405,6 +418,19 @@ def _lines(account: Account) -> Iterator[Finding]:
             yield account.finding(
                 "code", min(seconds, idle), group[0].path, group[0], is_group=len(group) > 1, **unsure
             )
+
+
+_CLAIMS = (
+    _garbage,
+    _straggler,
+    _slowdown,
+    _loader_starts,
+    _checkpoints,
+    _validation,
+    _data,
+    _own_sections,
+    _lines,
+)
 
 
 def _launches(account: Account, model: Finding) -> Iterator[Finding]:

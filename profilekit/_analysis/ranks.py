@@ -41,7 +41,8 @@ def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
         steps = figures.step - figures.start_step if stepping else 1
         for path, section in figures.foreground.items():
             seconds.setdefault(path, {})[figures.rank] = section.counted_total / steps
-        seconds.setdefault((), {})[figures.rank] = own_device_times(figures)[UNTRACKED] / steps
+        untracked = max(0.0, own_device_times(figures)[UNTRACKED] - _untracked_setup(figures))
+        seconds.setdefault((), {})[figures.rank] = untracked / steps
     numbers = [figures.rank for figures in stepping or each]
     spreads = {
         path: _spread({rank: by_rank.get(rank, 0.0) for rank in numbers}) for path, by_rank in seconds.items()
@@ -91,6 +92,15 @@ def _since_resume(figures: F) -> F:
     )
 
 
+def _untracked_setup(figures: Figures) -> float:
+    """It is read from the marks, since a rank sends no history."""
+    start, paths = figures.loop_marks.start, figures.loop_marks.paths
+    if start is None:
+        return 0.0
+    tracked = (seconds for path, seconds in zip(paths, start.sections or (), strict=False) if len(path) == 1)
+    return start.elapsed - sum(tracked)
+
+
 def median(numbers: Iterable[float]) -> float:
     return float(np.median(list(numbers)))
 
@@ -109,6 +119,11 @@ _MIN_STEPS = 3
 _COLLECTIVE = re.compile(
     r"backward|bwd|reduce|gather|broadcast|barrier|(?<!a)sync|\bcomm(s|unicat\w*)?\b", re.I
 )
+
+
+def is_collective(path: Path) -> bool:
+    """Whether ranks wait for each other here, going by the name."""
+    return any(_COLLECTIVE.search(key.label) for key in path)
 
 
 class _Rank:
@@ -145,7 +160,7 @@ def find_straggler(each: Sequence[Figures]) -> Straggler | None:
     if len(ranks) < 2:
         return None
     paths = {path for rank in ranks for path in rank.parts}
-    collectives = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
+    collectives = set(filter(is_collective, paths))
     waiting = collectives or {path for path in paths if path[-1:] == (TRAIN_STEP,)}
     # Ranks never wait for each other in a loader, wherever their collectives are. They may well in
     # untracked code, which is a suspect only if we know where they do wait.

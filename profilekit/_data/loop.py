@@ -3,10 +3,12 @@
 Set-up, warm-up, a resume's replay and whatever follows the last step are paid once. They lie at the
 two ends of each process's part of the run. There, a path's time beyond its usual time per step is
 paid once, unless spikes of that size also come in between, as validations and loader starts do.
+A pause warms up too: the first validation may compile, wherever in the run it comes.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,6 +29,12 @@ _SLOW = 1.5
 _WARM_UP_REACH = 0.35
 # An excess at either end is one of the loop's own spikes if it is at most this many times the largest.
 _LIKE_A_SPIKE = 1.5
+# A pause's first call holds warm-up if it is this many times as long as any later one.
+_LONG_FIRST_PAUSE = 3
+# The history lists every path up to this number, and then only those that hold this share of the time.
+ALWAYS_LISTED, LEAST_LISTED_SHARE = 24, 0.01
+# The history's times are rounded, so fewer seconds than these are none.
+_ROUNDING = 1e-5
 
 
 class Segments(NamedTuple):
@@ -141,6 +149,8 @@ def find_loop(figures: Figures) -> Loop:
         tails.append(end - 1)
     setup = cumulative[firsts[0]].clip(0)
     before, after = setup.copy(), np.zeros(len(paths))
+    for column in np.flatnonzero(~working):
+        before[column] += _take_first_excess(seconds[:, column], body)
     if seconds[body].sum() > 0:
         usual = weighted_median(seconds[body] / widths[body, None], widths[body])
         spikes = seconds[body] - usual * widths[body, None]
@@ -197,12 +207,19 @@ def steps_in_order(figures: Figures, since: float) -> list[Point]:
 
 
 def _own_at(figures: Figures, paths: list[Path], points: list[Point]) -> Floats:
-    """Each path's own time up to each point. One that is not listed is spread evenly over the steps."""
+    """Each path's own time up to each point.
+
+    A path that is not listed is spread evenly over the steps, as far as the history can have overlooked
+    it. The rest of it came after the last point.
+    """
     column = {path: index for index, path in enumerate(paths)}
     done = (np.array([point.step for point in points]) - figures.start_step) / (
         figures.step - figures.start_step
     )
-    totals = np.outer(done, [0.0, *(section.total for section in figures.foreground.values())])
+    overlooked = LEAST_LISTED_SHARE * points[-1].elapsed * (len(figures.loop_marks.paths) >= ALWAYS_LISTED)
+    most = [math.inf if point.sections is None else overlooked for point in points]
+    whole = np.array([0.0, *(section.total for section in figures.foreground.values())])
+    totals: Floats = done[:, None] * np.minimum.outer(most, whole)
     totals[:, 0] = [point.elapsed for point in points]
     listed = [(place, column[path]) for place, path in enumerate(figures.loop_marks.paths) if path in column]
     for row, point in zip(totals, points, strict=True):
@@ -227,20 +244,33 @@ def _warm_up_segments(seconds: Floats, steps: Floats) -> int:
     return int(size if steps[:size].sum() <= _WARM_UP_REACH * steps.sum() else first)
 
 
+def _take_first_excess(seconds: Floats, body: list[int]) -> float:
+    """Cut a pause's first segment down to the longest later one, if it is far longer. Returns the cut."""
+    calls = np.flatnonzero(seconds > _ROUNDING)
+    if len(calls) < 2 or calls[0] not in body:
+        return 0.0
+    first, usual = seconds[calls[0]], seconds[calls[1:]].max()
+    if first < _LONG_FIRST_PAUSE * usual:
+        return 0.0
+    seconds[calls[0]] = usual
+    return float(first - usual)
+
+
 def _paid_once(excess: Floats, spikes: Floats) -> Floats:
     """The part of each path's excess that its spikes in the loop do not explain."""
     ordered = np.sort(np.vstack([spikes, np.zeros((2, len(excess)))]), axis=0)
     largest, second = ordered[-1], ordered[-2]
     recurring = np.where(second >= largest / 2, second, 0.0)
-    # The last term keeps rounding from passing for a cost.
-    once: Floats = np.where(excess > _LIKE_A_SPIKE * largest + 1e-5, excess - recurring, 0.0)
+    once: Floats = np.where(excess > _LIKE_A_SPIKE * largest + _ROUNDING, excess - recurring, 0.0)
     return once
 
 
 def _without_debt(figures: Figures, paths: list[Path], own: Floats) -> Floats:
     """Where the history lacks a section, its warm-up has been taken from the path around it. Move it back."""
     for index, path in enumerate(paths):
-        inside = [other for other in figures.foreground if other[:-1] == path] if own[index] < -1e-5 else ()
+        inside = (
+            [other for other in figures.foreground if other[:-1] == path] if own[index] < -_ROUNDING else ()
+        )
         if inside:
             longest = max(inside, key=lambda other: figures.foreground[other].max or 0.0)
             own[paths.index(longest)] += own[index]

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._data.figures import Figures, LoopMarks, Point
 from .._data.keys import BUILT_IN, Path, in_pause, is_pause, pause_keys
+from .._data.loop import ALWAYS_LISTED, LEAST_LISTED_SHARE
 from .._data.maps import FrozenMap
 from .registry import Registry
 
@@ -15,9 +16,7 @@ _STEPS_AFTER_RESUME = 3
 _MAX_POINTS = 200
 _MAX_RESUMES = 16
 _MAX_TRAININGS = 1000
-# Points list every path up to the first number, and then only those that hold this share of the time.
-_MAX_SMALL_PATHS, _MAX_PATHS = 24, 48
-_LEAST_SHARE = 0.01
+_MAX_PATHS = 48
 # In a run with no steps, a section that has been called this often is part of a loop.
 _LEAST_CALLS = 10
 
@@ -115,7 +114,7 @@ class History:
     def _note_paths(self, totals: dict[Path, float], elapsed: float) -> None:
         paths = dict.fromkeys(self._marks.paths)
         for path, seconds in totals.items():
-            room = _MAX_PATHS if seconds >= _LEAST_SHARE * elapsed else _MAX_SMALL_PATHS
+            room = _MAX_PATHS if seconds >= LEAST_LISTED_SHARE * elapsed else ALWAYS_LISTED
             if seconds and len(paths) < room:
                 paths[path] = None
         top, step_key = self._registry.foreground_top, self._registry.step_key

@@ -108,6 +108,9 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
         return _Words([f"{what}; {gain}"] if fits else [f"{what}.", gain.capitalize()], list(advice))
 
     match finding.cause:
+        case _ if "rank" in details:
+            slow = f"rank {details['rank']}"
+            return say(f"Waiting for {slow} is {share}", f"Look at {section or 'untracked code'} on {slow}.")
         case "data":
             stays = details["stays"] > _NOTABLE * finding.seconds
             without = "with cheap items it would be" if stays else "with no waiting it would be"
