@@ -307,3 +307,16 @@ def test_readings_that_miss_most_of_the_time_give_no_busy_figure(make, cuda, nvm
             cuda.launch(2)
             clock.advance(2.25)
     assert profiler.finish().resources.device_busy is None
+
+
+def test_a_change_of_device_while_events_are_paused(make, cuda, clock):
+    """Sections this short use up the budget of events. The backlog of another device is not their time."""
+    profiler = make()
+    cuda.launch(500, device=1)
+    for cuda.device in (0, 1):
+        for _ in range(5000):
+            with profiler.track(Stat.TRAIN_STEP):
+                cuda.launch(0.0001)
+            clock.advance(0.0002)
+    clock.advance(500)
+    assert profiler.finish()[Stat.TRAIN_STEP].device_total == approx(1, abs=0.5)

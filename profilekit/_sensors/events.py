@@ -1,18 +1,19 @@
-"""Timing the foreground's sections on a GPU, with one CUDA event at each opening and closing.
+"""Timing the foreground's sections on a GPU, with one CUDA event at each edge: an opening or a closing.
 
-The time between two events belongs to the section that was innermost between them. It is the work
-that was launched there, and any wait of the device for the host. What is kept for each path is how much
-longer or shorter that was than on the host, so that time without events can count as the host's.
+The time between two events belongs to the section that was innermost between them. It is the work that was
+launched there, and any wait of the device for the host. For each path we keep the excess: its time on the
+device less its time on the host. Time without events then simply counts as the host's.
 """
 
 from __future__ import annotations
 
 import ctypes
+import enum
 import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._data.keys import Path
 from .._errors import reraise_if_from_handler
@@ -23,20 +24,37 @@ from .._record.registry import Registry
 from .._record.timers import Stack
 from .._threads import native
 
-# For edges that the device has not reached. The driver's own queue is about 1,000 deep.
+# The most edges that may wait for the device. The driver's own queue is about 1,000 deep.
 MAX_EVENTS = 4096
 # Recording an event and reading it later are taken to cost 10 microseconds, so this is 0.5% of the time.
 _EVENTS_PER_SECOND = 500
+# After a pause, timing resumes only when there is room for this many events.
 _SHORTEST_STRETCH = 64
-# Reading in small groups saves a query that would fail, and keeps each reading short.
+# Edges between readings of the finished events. Fewer would waste queries, and more make each reading long.
 _READ_EVERY = 32
+
+
+class _Gap(enum.Enum):
+    """Why the time between two edges belongs to no path."""
+
+    UNTIMED = "edges between them had no events"
+    NEW_STREAM = "their events cannot be compared"
+
+
+class _Edge(NamedTuple):
+    event: Any
+    host_time: float
+    pool: list[Any]
+    """The free events of its device, to which its own returns."""
+    path: Path | _Gap
+    """What the time since the previous edge belongs to."""
 
 
 @never_compiled
 class Events:
-    """It takes the place of the foreground stack's clock, so that sections stay on the fast path.
+    """Records and reads the events. `edge` replaces the foreground stack's clock, which keeps the fast path.
 
-    Only that thread touches the device: a query from another could break a graph capture.
+    Only the foreground thread touches the device: a query from another could break a graph capture.
     """
 
     def __init__(self, cuda: Any, registry: Registry) -> None:
@@ -50,14 +68,14 @@ class Events:
         # An event belongs to the device of its first use.
         self._free_on: dict[int | None, list[Any]] = {}
         self._free: list[Any] = []
-        # Each edge's event, its time on the host, its free list, and the path that led up to it. That is
-        # None after a stretch with no events, and False where the edge before is on another stream.
-        self._pending: deque[tuple[Any, float, list[Any], Any]] = deque()
-        self._last: tuple[Any, float, list[Any], Any] | None = None
-        self._path_if_unknown: Any = False
-        self._is_continuous = False
+        # The edges that the device has not been seen to reach, and the last one that it has.
+        self._pending: deque[_Edge] = deque()
+        self._last: _Edge | None = None
+        # What has come between the newest edge and now, if anything.
+        self._gap: _Gap | None = _Gap.NEW_STREAM
         # How far the device was behind the host at the last edge that it has reached.
         self._lag = 0.0
+        # The budget of events, and when it was last topped up.
         self._allowed, self._allowed_at = float(MAX_EVENTS), registry.clock()
         self._since_read = 0
         self.forget()
@@ -71,9 +89,12 @@ class Events:
         """Drop what has been measured."""
         self._excess: dict[Path, float] = {}
         self._measured: Counter[Path] = Counter()
-        # The same over the stretches that had no events, once one has ended.
+        # The excess over the stretches that had no events; None until one has ended.
         self._excess_between: float | None = None
-        self._pending = deque((*edge[:3], edge[3] and None) for edge in self._pending)
+        self._pending = deque(
+            edge if isinstance(edge.path, _Gap) else edge._replace(path=_Gap.UNTIMED)
+            for edge in self._pending
+        )
         # The calls made while events were on and while they were off, and all calls at the last change.
         self._calls_by_state, self._calls_at_change = {True: 0, False: 0}, self._calls()
 
@@ -84,14 +105,14 @@ class Events:
         return is_ours and not self.has_failed and not self._cuda.is_current_stream_capturing()
 
     def poll(self, stepped: bool) -> None:
-        """Follow the foreground and its stream, and go on timing if there is time to spare for it."""
+        """Follow the foreground and its stream, read finished events, and resume if the budget allows."""
         thread = self._registry.stacks.foreground
         if thread is None or thread.ident != native.get_ident() or self.has_failed:
             return
         if thread.stack is not self._stack:
             self.switch(False)
             self._stack, self._thread = thread.stack, thread.ident
-            self._calls_at_change, self._is_continuous, self._path_if_unknown = self._calls(), False, False
+            self._calls_at_change, self._gap = self._calls(), _Gap.NEW_STREAM
         now = self._registry.clock()
         earned, self._allowed_at = max(0.0, now - self._allowed_at) * _EVENTS_PER_SECOND, now
         self._allowed = min(MAX_EVENTS, self._allowed + earned)
@@ -104,11 +125,12 @@ class Events:
                 self.switch(True)
 
     def switch(self, on: bool) -> None:
+        """Start or stop recording an event at each edge."""
         if (stack := self._stack) is not None and on != self._is_on:
             calls = self._calls()
             self._calls_by_state[not on] += max(0, calls - self._calls_at_change)
             self._calls_at_change = calls
-            self._is_continuous, self._path_if_unknown = False, self._path_if_unknown or None
+            self._gap = self._gap or _Gap.UNTIMED
             stack.clock = self.edge if on else self._registry.clock
 
     @property
@@ -119,12 +141,12 @@ class Events:
         return sum(timer.accumulator.calls() for timer in self._stack.timers) if self._stack else 0
 
     def edge(self) -> float:
-        """The clock's reading, as a section opens or closes."""
+        """Record an event as a section opens or closes, and return the clock's reading."""
         now = self._registry.clock()
         try:
             stack: Any = self._stack
             if not self.is_usable:
-                self._is_continuous, self._path_if_unknown = False, None
+                self._gap = self._gap or _Gap.UNTIMED
                 return now
             path = stack.top.path
             if not path:
@@ -141,10 +163,8 @@ class Events:
             if self._free and self._allowed >= 0:
                 event = self._free.pop()
                 event.record(self._stream)
-                self._pending.append(
-                    (event, now, self._free, path if self._is_continuous else self._path_if_unknown)
-                )
-                self._is_continuous = True
+                self._pending.append(_Edge(event, now, self._free, self._gap or path))
+                self._gap = None
             else:
                 self.switch(False)
         except Exception as error:
@@ -152,9 +172,9 @@ class Events:
         return now
 
     def began_earlier(self, path: Path) -> None:
-        """The section that has just opened also holds the time since the edge before."""
-        if self._is_continuous and self._pending and isinstance(self._pending[-1][3], tuple):
-            self._pending[-1] = (*self._pending[-1][:3], path)
+        """Give the time since the previous edge to the section that has just opened."""
+        if not self._gap and self._pending and not isinstance(self._pending[-1].path, _Gap):
+            self._pending[-1] = self._pending[-1]._replace(path=path)
 
     def fail(self, error: Exception) -> None:
         reraise_if_from_handler(error)
@@ -169,32 +189,33 @@ class Events:
             stream = None if device is None else self._cuda.current_stream(device)
             if device != self.device or stream != self._stream:
                 self.device, self._stream, self._free = device, stream, self._free_on.setdefault(device, [])
-                self._is_continuous, self._path_if_unknown = False, False
+                self._gap = _Gap.NEW_STREAM
 
     def read(self, patience: float = 0.0) -> None:
         """Take the edges that the device has reached, waiting this long for the rest."""
         self._since_read, pending, give_up = 0, self._pending, time.monotonic() + patience
         # Events complete in order, so one query often answers for them all.
-        are_done = bool(pending) and pending[-1][3] is not False and pending[-1][0].query()
-        are_done = are_done and pending[0][2] is pending[-1][2]
+        are_done = bool(pending) and pending[-1].path is not _Gap.NEW_STREAM and pending[-1].event.query()
+        are_done = are_done and pending[0].pool is pending[-1].pool
         while pending:
-            if are_done or pending[0][0].query():
+            if are_done or pending[0].event.query():
                 self._take(pending.popleft())
             elif time.monotonic() < give_up:
                 time.sleep(0.001)
             else:
                 break
 
-    def _take(self, edge: tuple[Any, float, list[Any], Any]) -> None:
+    def _take(self, edge: _Edge) -> None:
+        """Account for the time up to an edge that the device has reached."""
         (event, end, _, path), last, self._last = edge, self._last, edge
         if last is None:
             return
         before, start, free, _ = last
-        if path is False:
+        if path is _Gap.NEW_STREAM:
             self._lag = 0.0
         else:
             excess = before.elapsed_time(event) / 1000 - (end - start)
-            if path is not None:
+            if path is not _Gap.UNTIMED:
                 self._excess[path] = self._excess.get(path, 0.0) + excess
                 self._measured[path] += 1
                 origin = self._registry.progress.origin
@@ -212,11 +233,11 @@ class Events:
         calls = dict(self._calls_by_state)
         calls[self._is_on] += max(0, self._calls() - self._calls_at_change)
         scale = sum(calls.values()) / calls[True] if calls[True] and not self.has_failed else 1.0
-        waiting = Counter(edge[3] for edge in self._pending.copy())
+        waiting = Counter(edge.path for edge in self._pending.copy())
         measured = self._excess.copy()
         scaled = {path: seconds * scale for path, seconds in measured.items()}
         if self._excess_between is not None and (ahead := sum(each for each in scaled.values() if each > 0)):
-            # The sum is how far the device has fallen behind, which is known, and does not scale.
+            # The excesses must add up to the device's lag, which was measured, and is not scaled.
             surplus = sum(scaled.values()) - sum(measured.values()) - self._excess_between
             scaled = {path: each - surplus * max(0.0, each) / ahead for path, each in scaled.items()}
         return {
