@@ -53,6 +53,7 @@ def test_a_secret_is_known_by_its_name(shown, name, secret):
         {"keys": [S, "other"]},
         {"tokens": {"hub": f"hf_{S}"}},
         {"auth": ("me", S)},
+        {"keys": ["hub", S]},
         {"command": f"python train.py --password {S}"},
         {"command": f"python train.py --password 'two words {S}' --lr 1"},
         {"command": f"python train.py --hf-token={S} --lr 1"},
@@ -144,12 +145,23 @@ def test_long_random_strings_are_masked_under_any_name(shown):
         {"command": "python train.py --lr 0.1 --max_tokens 512 --sort_key length --use_auth_token --bs 8"},
         {"argv": ["train.py", "--sort-key", "length", "--use-auth-token", "--lr", "0.1"]},
         {"prompt": "Predict the next token given the secret word, and keep the key idea."},
+        {"login": "me", "login_nodes": ["node1", "node2"], "hub_login": "https://example.com/login"},
         {"columns": ["token", "label", "pos"], "env": [{"name": "OMP_NUM_THREADS", "value": "4"}]},
     ],
     ids=lambda config: str(config)[:50],
 )
 def test_ordinary_settings_stay(shown, config):
     assert shown(config) == config
+
+
+@pytest.mark.parametrize("secret", [S, "hunter2"])
+def test_a_login_keeps_its_user_and_loses_its_password(shown, secret):
+    config = {"login": ["me", secret], "db": {"login": "me:hunter2"}, "dbLogin": ("me@example.com", secret)}
+    assert shown(config) == {
+        "login": ["me", "***"],
+        "db": {"login": "me:***"},
+        "dbLogin": ["me@example.com", "***"],
+    }
 
 
 def test_what_surrounds_a_secret_stays(shown):

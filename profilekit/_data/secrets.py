@@ -24,10 +24,12 @@ def mask(item: Any, name: str = "") -> Any:
     if isinstance(item, dict):
         return _mask_entries(item, name)
     if isinstance(item, list):
-        return [mask(part, _name_before(item, index) or name) for index, part in enumerate(item)]
+        return _mask_items(item, name)
     if not isinstance(item, str):
         return item
-    # One word of a command line, or one variable, whose value may hold spaces.
+    if _is_login(name) and (login := re.fullmatch(r"([^\s:/]+):(?!//).+", item)):
+        return f"{_mask_text(login[1], name)}:{MASK}"
+    # The whole text is `name=value`, so the value may hold spaces.
     if (whole := re.fullmatch(r"([\w.+-]{1,80})=([^=]+)", item)) and _holds_secret(whole[1], whole[2]):
         return f"{whole[1]}={MASK}"
     return _mask_json(item) or _mask_text(item, name)
@@ -35,7 +37,7 @@ def mask(item: Any, name: str = "") -> Any:
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]{0,80}")
 _ASSIGNMENT = re.compile(r"(?P<name>[\w.+/@~-]{1,80})=(?!=*$)(?P<value>.+)", re.DOTALL)
-# The name in a list of overrides, as in `--opts db.password X`. A file's name is none.
+# The name in a list of overrides, as in `--opts db.password X`, but not the name of a file.
 _OVERRIDE = re.compile(r"(?!.*\.(?:ya?ml|json|toml|txt|env|py)$)[A-Za-z]\w{0,40}[._][\w.]{1,40}")
 # `-p` is a password to many programs, and to others a port, a probability or a path.
 _NO_PASSWORD = re.compile(r"\d{1,5}|\d*\.\d+|\de-\d+|[.~]{0,2}/.*|.+\.[a-z]{2,4}")
@@ -58,7 +60,7 @@ def mask_arguments(words: Sequence[str]) -> list[str]:
 
 
 def _mask_argument(word: str, name: str) -> str:
-    """`name` is what the word would be the value of."""
+    """Mask one word. `name` is the option or word before it, of which it may be the value."""
     if word.startswith("--") or re.fullmatch(r"-[A-Za-z]", word):
         name = ""
     if name and _mask_option(name, word) == MASK:
@@ -100,6 +102,18 @@ def _mask_entries(entries: dict[str, Any], name: str) -> dict[str, Any]:
     return {_mask_text(key, "id"): mask(value, names[key]) for key, value in entries.items()}
 
 
+def _mask_items(items: list[Any], name: str) -> list[Any]:
+    """Each item is judged by the list's name, and by the item before it if that looks like a name."""
+    if len(items) == 2 and _is_login(name):
+        return [mask(items[0], name), mask(items[1], "password")]
+    masked = []
+    for index, item in enumerate(items):
+        before = _name_before(items, index)
+        is_secret = before and _might_be_random(item) and _holds_secret(name, item)
+        masked.append(MASK if is_secret else mask(item, before or name))
+    return masked
+
+
 def _name_before(items: list[Any], index: int) -> str:
     """The flag before a word of a command line, or the first item of a pair."""
     before, item = items[index - 1] if index else None, items[index]
@@ -118,7 +132,7 @@ def _any_of(words: str) -> str:
     return f"(?:{'|'.join(words.split())})"
 
 
-# Words that may follow the one that matters, as in HF_TOKEN_2 and api_key_prod.
+# Words that may follow the telling word of a name, as in HF_TOKEN_2 and api_key_prod.
 _TRAILER_WORD = _any_of("prod production dev test ci staging old new ro rw read write b64 value str")
 _TRAILER = rf"(?:_{_TRAILER_WORD})*$"
 _SECRET_NAME = re.compile(
@@ -151,16 +165,22 @@ _ORDINARY_KEY = re.compile(
     _any_of("sort label text metric input output image data target checkpoint model state")
 )
 _SUSPECT_NAME = re.compile(r"(^|_)(tokens?|keys?|pass|auth|pin|sig|signature|login|session|p|k|t|a)(_|$)")
-# Under these, a long string of random digits is what it says.
+# Under these names, a long random string is a hash or an id, and not a secret.
 _DIGEST_NAME = re.compile(r"(^|_)(commit|sha|hash|rev|revision|checksum|md|digest|uuid|id|fingerprint|git)$")
 
 
 def _words(name: str) -> str:
-    """`wandb.apiKey2` as `wandb_api_key`."""
+    """A name in snake case, without digits: `wandb.apiKey2` becomes `wandb_api_key`."""
     return re.sub(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", "_", name[-200:]).lower().strip("_")
 
 
+def _is_login(name: str) -> bool:
+    """Whether a pair under this name is a user and a password."""
+    return bool(re.search(rf"(^|_)login{_TRAILER}", _words(name.rpartition(_INSIDE)[2])))
+
+
 def _holds_secret(name: str, value: Any) -> bool:
+    """Whether this whole value is a secret, to judge by the name that it stands under."""
     outer, _, own = name.rpartition(_INSIDE)
     words = _words(own)
     if _is_setting(value):
@@ -259,6 +279,7 @@ def _can_be_read(piece: str) -> bool:
 
 
 def _mask_text(text: str, name: str) -> str:
+    """Mask the secrets inside free text, and keep the rest."""
     text = _KNOWN_TOKEN.sub(MASK, text)
     for pattern in _IN_CONTEXT:
         text = pattern.sub(_mask_group, text)
@@ -272,6 +293,7 @@ def _mask_group(match: re.Match[str]) -> str:
 
 
 def _mask_named_values(text: str) -> str:
+    """Mask each value in the text that follows a secret's name, as in `token=VALUE`."""
     kept, done = [], 0
     for found in _NAME_IN_TEXT.finditer(text):
         value = _VALUE_IN_TEXT.match(text, found.end()) if _is_suspect(found["name"]) else None
