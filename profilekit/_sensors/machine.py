@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,10 +19,11 @@ from .._errors import ignoring
 
 # A cgroup of version 1 says "no limit" with a number near 2**63.
 _NO_LIMIT = 2**60
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Use(NamedTuple):
-    """CPU seconds so far, and bytes now."""
+    """CPU seconds so far, and bytes now. The fields mean the same as in `Usage`."""
 
     cpu: float
     workers_cpu: float
@@ -33,14 +35,14 @@ class Use(NamedTuple):
 
 
 class Machine:
-    """Raises psutil.Error or OSError if this process cannot be read."""
+    """Reads this process and its children. Raises psutil.Error or OSError if it cannot."""
 
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._groups = {name: list(_control_groups(name)) for name in ("cpu", "memory")}
 
     def cores(self) -> int | None:
-        """Those that the affinity mask and a container's quota allow."""
+        """The number of cores that the affinity mask and a container's quota allow."""
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         for group in self._groups["cpu"]:
             words = _words(group / "cpu.max") or _words(
@@ -51,7 +53,7 @@ class Machine:
         return allowed
 
     def read(self, thread: int | None) -> Use:
-        """`thread` is the system's id of the one whose waits for a core count."""
+        """Take one reading. `thread` is the native id of the thread whose waits for a core count."""
         process, children = self._process, self._children()
         times, sizes = process.cpu_times(), process.memory_info()
         workers_cpu, workers_memory = times.children_user + times.children_system, 0
@@ -74,7 +76,7 @@ class Machine:
         )
 
     def _children(self) -> list[psutil.Process]:
-        """psutil goes through every process of the machine, which most programs can be spared."""
+        """All descendants. psutil scans every process of the machine, so first ask if there are any."""
         try:
             if hasattr(os, "waitid"):
                 os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -84,7 +86,7 @@ class Machine:
         return children
 
     def _shared_limits(self) -> Iterator[tuple[int, int]]:
-        """Each limit on memory, after the room that is left under it."""
+        """The room left and the limit, in bytes, for the machine and for each cgroup."""
         system = psutil.virtual_memory()
         yield system.available, system.total
         for group in self._groups["memory"]:
@@ -103,7 +105,7 @@ class Machine:
 
 
 def _own_limits(process: psutil.Process, sizes: Any) -> Iterator[tuple[int, int]]:
-    """Those of `ulimit`, which hold for each process alone."""
+    """The room left and the limit, for each `ulimit` on this one process's memory."""
     if sys.platform == "linux":
         for kind, used in ((psutil.RLIMIT_AS, sizes.vms), (psutil.RLIMIT_DATA, sizes.data)):
             if 0 < (limit := process.rlimit(kind)[0]) < _NO_LIMIT:
@@ -111,7 +113,7 @@ def _own_limits(process: psutil.Process, sizes: Any) -> Iterator[tuple[int, int]
 
 
 def _own_memory(process: psutil.Process, sizes: Any, is_shared: bool) -> int:
-    """What it holds that the kernel cannot drop, with its part of the pages that forks share.
+    """The bytes that the kernel cannot drop, with this process's part of the pages that forks share.
 
     psutil's own figures include mapped files, and reading through a mapped data set would look like a leak.
     """
@@ -123,16 +125,19 @@ def _own_memory(process: psutil.Process, sizes: Any, is_shared: bool) -> int:
     return sum(found) if found else int(sizes.rss)
 
 
-def _words(*files: Path) -> list[str]:
+def _text(file: Path) -> str:
     with ignoring(OSError):
-        return [word for file in files for word in file.read_text("latin-1").split()]
-    return []
+        return os.fsdecode(file.read_bytes())
+    return ""
+
+
+def _words(*files: Path) -> list[str]:
+    return [word for file in files for word in _text(file).split()]
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """The folders of this process's cgroup and of those around it. A container sees only the top ones."""
-    for line in _words(Path("/proc/self/cgroup")):
-        _, names, inside = (*line.split(":", 2), "", "")[:3]
-        if not names or controller in names.split(","):
-            root, group = Path("/sys/fs/cgroup", names), Path(inside.lstrip("/"))
+    for names, inside in re.findall(r"^\d+:([^:]*):(.*)", _text(_OWN_CGROUPS), re.MULTILINE):
+        if not names or controller in names.split(","):  # version 2 names no controllers
+            root, group = _CGROUP_ROOT / names, Path(inside.lstrip("/"))
             yield from (root / each for each in (group, *group.parents) if os.access(root / each, os.F_OK))
