@@ -236,3 +236,9 @@ def test_scalar_names_are_distinct_and_valid_for_mlflow(make, clock):
     assert "value/nan" not in names
     for name in names:
         assert re.fullmatch(r"[\w./ -]{1,250}", name) and os.path.normpath(name) == name
+
+
+def test_a_long_scalar_name_fits_in_a_file_name(make):
+    profiler = make()
+    profiler.record("数" * 200, 1.0)
+    assert max(len(name.encode()) for name in profiler.finish().scalars()) <= 250

@@ -19,17 +19,14 @@ _KEPT = re.compile(r"[\w-]+(?:[ ./][\w-]+)*")
 
 
 def scalars(figures: Figures) -> dict[str, float]:
-    return {
-        name if len(name) <= _MAX_LENGTH else _tagged(name[: _MAX_LENGTH - 9], name): number
-        for name, number in _known(figures, figures.ending is not None, "/")
-    }
+    return {_fitted(name): number for name, number in _known(figures, figures.ending is not None, "/")}
 
 
 def tracker_scalars(figures: Figures, totals: bool = False, separator: str = "/") -> dict[str, float]:
-    """The scalars but for the step, under `CURVES`; or under `TOTALS`, if asked for or the run has ended.
+    """The scalars without `step`, named under `CURVES`; or under `TOTALS` if asked for, or at the end.
 
-    The totals hold means over the whole run, which would put a kink in the end of each curve.
-    `separator` joins the parts of a section's path, and stands for each slash in a label.
+    The totals hold means over the whole run, which would put a kink in the end of each curve. `separator`
+    joins the parts of a section's path, and replaces each slash in a label.
     """
     totals = totals or figures.ending is not None
     return {
@@ -40,7 +37,7 @@ def tracker_scalars(figures: Figures, totals: bool = False, separator: str = "/"
 
 
 def _fitted(name: str) -> str:
-    """Counts bytes, because MLflow's file store makes a file of each name."""
+    """Cut a name to the limit. That counts bytes, because MLflow's file store makes a file of each name."""
     encoded = name.encode()
     if len(encoded) <= _MAX_LENGTH:
         return name
@@ -79,7 +76,7 @@ def _entries(figures: Figures, whole: bool, separator: str) -> Iterator[tuple[st
 
 
 def _distinct(paths: list[Path], separator: str) -> dict[Path, str]:
-    """Of namesakes, the one that was recorded first keeps the plain name."""
+    """A different name for each path. Where names collide, the first path keeps the plain one."""
     taken: dict[str, Path] = {}
     for path in dict.fromkeys(paths):
         name = "/".join(map(_part, path)).replace("/", separator)
@@ -94,5 +91,5 @@ def _part(key: Key) -> str:
 
 
 def _tagged(name: str, original: str) -> str:
-    """A checksum keeps names apart that differed only in what had to go."""
+    """Append a checksum of the original, so that names stay different after being cut or cleaned."""
     return f"{name}_{zlib.crc32(ascii(original).encode()):08x}"
