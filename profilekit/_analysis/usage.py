@@ -1,4 +1,4 @@
-"""What the history of a run's resources says of its use of the CPU."""
+"""Reading the history of a run's resources: which readings are the loop's, and how it used the CPU."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _LEAST_SECONDS = 0.2
 
 
 def _ends(history: Sequence[Usage], start: float, end: float) -> tuple[Usage, Usage] | None:
+    """The first and last readings between two elapsed times, if they are far enough apart."""
     inside = [usage for usage in history if start <= usage.elapsed <= end + 1e-3]
     return (
         (inside[0], inside[-1])
@@ -21,12 +22,12 @@ def _ends(history: Sequence[Usage], start: float, end: float) -> tuple[Usage, Us
 
 
 def readings_in_loop(history: Sequence[Usage]) -> list[Usage]:
-    """One reading for each step: what follows the last step is no part of the loop."""
+    """The readings at which the step had advanced. That leaves out set-up, and what follows the last step."""
     return [now for before, now in pairwise(history) if now.step > before.step]
 
 
 def cores_used(history: Sequence[Usage], start: float, end: float) -> tuple[float, float] | None:
-    """By the main process and by its workers, between two elapsed times."""
+    """The cores that the main process and its workers each kept busy, between two elapsed times."""
     if (ends := _ends(history, start, end)) is None:
         return None
     first, last = ends

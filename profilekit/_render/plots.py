@@ -191,7 +191,7 @@ def _machine_panels(figures: Figures) -> Iterator[_Panel]:
 
 
 def _size(height: float) -> str:
-    return units.size(int(height)).replace(".0 ", " ")
+    return units.round_size(int(height))
 
 
 def _stacked(panels: list[_Panel], points: Sequence[Point]) -> Any:

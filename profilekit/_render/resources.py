@@ -11,7 +11,7 @@ _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError")
 
 
 def resource_lines(figures: Figures) -> list[str]:
-    """One line for the totals; and after running out of memory, one on its trend."""
+    """The totals' line on the CPU, GPU and memory, then any lines on memory's trend."""
     resources = figures.resources
     parts = []
     if resources.cpu is not None:
@@ -30,13 +30,12 @@ def resource_lines(figures: Figures) -> list[str]:
 
 
 def _trend(figures: Figures) -> list[str]:
-    growths = find_growth(figures.resources.history, figures.resources)
-    if growths:
+    if growths := find_growth(figures.resources):
         return [f"Memory was still rising by {_pace(each)}, {_PLACES[each.where]}." for each in growths]
     ran_out = figures.ending is not None and figures.ending.reason in _OUT_OF_MEMORY
-    return ["Memory had not been rising steadily before it ran out."] * (
-        ran_out and bool(figures.resources.memory)
-    )
+    if ran_out and figures.resources.memory:
+        return ["Memory had not been rising steadily before it ran out."]
+    return []
 
 
 def cores(count: int) -> str:
@@ -48,11 +47,7 @@ def _out_of(used: int, limit: int | None) -> str:
     amount, _, unit = units.size(used).partition(" ")
     if limit is None:
         return f"{amount} {unit}"
-    return f"{amount}{'' if units.size(limit).endswith(unit) else f' {unit}'} of {_round_size(limit)}"
-
-
-def _round_size(size: int) -> str:
-    return units.size(size).replace(".0 ", " ")
+    return f"{amount}{'' if units.size(limit).endswith(unit) else f' {unit}'} of {units.round_size(limit)}"
 
 
 def _pace(growth: Growth) -> str:
@@ -60,10 +55,11 @@ def _pace(growth: Growth) -> str:
 
 
 def growth_line(growth: Growth, figures: Figures) -> str:
+    """The warning that memory is growing, with the step at which it will run out."""
     line, total = f"memory grows {_pace(growth)}, {_PLACES[growth.where]}", figures.total_steps
     if growth.last_step is None or growth.limit is None:
         return line
-    limit = f"the {_round_size(growth.limit)} limit"
+    limit = f"the {units.round_size(growth.limit)} limit"
     if total and growth.last_step >= total:
         return f"{line}; it stays under {limit} until the last step"
     near = f"near step {units.count(int(float(f'{growth.last_step:.3g}')))}"
@@ -71,9 +67,11 @@ def growth_line(growth: Growth, figures: Figures) -> str:
 
 
 def nearness_line(figures: Figures) -> str:
-    """For a run that was killed. Empty if its memory is unknown."""
+    """How near its memory limit a killed run came. Empty if that is unknown."""
     history, limit = figures.resources.history, figures.resources.memory_limit
     if not history or not limit or history[-1].room is None:
         return ""
     used = max(0, limit - history[-1].room)
-    return f"At its last reading, {used / limit:.0%} of the {_round_size(limit)} memory limit was in use."
+    return (
+        f"At its last reading, {used / limit:.0%} of the {units.round_size(limit)} memory limit was in use."
+    )

@@ -67,6 +67,11 @@ def size(byte_count: int) -> str:
     return humanize.naturalsize(byte_count, binary=True)
 
 
+def round_size(byte_count: int) -> str:
+    """As `size`, but `64 GiB` for `64.0 GiB`."""
+    return size(byte_count).replace(".0 ", " ")
+
+
 def steps(step: int, total: int | None) -> str:
     """`1,200/10,000` or `1.2B/30B`."""
     if total is None:

@@ -10,7 +10,7 @@ import psutil
 
 from .._analysis.memory import Growth, find_growth
 from .._analysis.usage import cores_used
-from .._data.figures import Figures, Usage
+from .._data.figures import Figures, Resources, Usage
 from .._errors import ignoring
 from .._record.registry import Registry
 from .._render.resources import growth_line
@@ -20,14 +20,14 @@ from . import Reading, Sensor
 from .device import DeviceSensor
 from .machine import Machine
 
-# The gap between readings is this part of the loop's age, within these bounds.
+# The gap between readings is this share of the loop's age, within these bounds.
 _GAP_BY_AGE, _SHORTEST_GAP, _LONGEST_GAP = 0.01, 0.1, 10.0
 # The share of a core that reading may take: at first, and once the loop is a minute old.
 _EARLY_COST, _LATE_COST, _FULL_AGE = 0.04, 0.0004, 60.0
 _MAX_HISTORY = 200
-# A reading opens files for a moment. It keeps clear of a program's start, where descriptors are rearranged.
+# Seconds before the first reading. A reading opens files, and a starting program may rearrange descriptors.
 _QUIET_START = 0.5
-# Looking for growth takes a millisecond, so it waits until the run is this much older.
+# Looking for growth takes a millisecond, so it is repeated only when the run is this many times as old.
 _LOOK_AGAIN_AFTER = 1.03
 
 
@@ -52,7 +52,7 @@ class ResourceSensor(Sensor):
         self._history: tuple[Usage, ...] = ()
         self._peak = 0
         self._limit: int | None = None
-        self._young_since = self._read_at = time.perf_counter()
+        self._age_origin = self._read_at = time.perf_counter()
         self._cost = self._next_look = 0.0
         self._room_when_saved: int | None = None
         self._foreground: int | None = None
@@ -73,7 +73,7 @@ class ResourceSensor(Sensor):
         while not self._stopped and (rest := quiet_until - time.perf_counter()) > 0:
             self._wakeup.acquire(timeout=rest)
         while not self._stopped:
-            age = time.perf_counter() - self._young_since
+            age = time.perf_counter() - self._age_origin
             share = max(_LATE_COST, _EARLY_COST * max(0.0, 1 - age / _FULL_AGE) ** 2)
             gap = max(_SHORTEST_GAP, min(_LONGEST_GAP, age * _GAP_BY_AGE), self._cost / share)
             self._wakeup.acquire(timeout=gap)
@@ -81,6 +81,7 @@ class ResourceSensor(Sensor):
                 self._measure()
 
     def _measure(self, patience: float = 0.0) -> None:
+        """Add a reading to the history. If another thread is taking one, wait at most `patience` seconds."""
         if not self._reading.acquire(timeout=patience):
             return
         try:
@@ -98,7 +99,7 @@ class ResourceSensor(Sensor):
         if not stepped:
             return
         if not self._has_stepped:
-            self._has_stepped, self._young_since = True, time.perf_counter()
+            self._has_stepped, self._age_origin = True, time.perf_counter()
             self._foreground = native.get_native_id()
             self._wake()
         if not self._history:
@@ -111,14 +112,14 @@ class ResourceSensor(Sensor):
         self._room_when_saved = self._room_when_saved or room
         if not self._has_warned and self._history[-1].elapsed >= self._next_look:
             self._next_look = self._history[-1].elapsed * _LOOK_AGAIN_AFTER
-            if find_growth(self._history):
-                self._warn(self._peek(), lambda growth, figures: growth.is_urgent(figures))
+            if find_growth(Resources(history=self._history, memory_limit=self._limit)):
+                figures = self._peek()
+                if urgent := [each for each in find_growth(figures.resources) if each.is_urgent(figures)]:
+                    self._warn(urgent[0], figures)
 
-    def _warn(self, figures: Figures, is_due: Callable[[Growth, Figures], bool]) -> None:
-        growths = find_growth(figures.resources.history, figures.resources)
-        if growth := next((each for each in growths if is_due(each, figures)), None):
-            self._has_warned = True
-            self._notice(growth_line(growth, figures))
+    def _warn(self, growth: Growth, figures: Figures) -> None:
+        self._has_warned = True
+        self._notice(growth_line(growth, figures))
 
     def read(self, reading: Reading) -> None:
         waited = time.perf_counter() - self._read_at
@@ -133,28 +134,26 @@ class ResourceSensor(Sensor):
             return snapshot
         start = snapshot.loop_marks.start
         cpu = cores_used(resources.history, start.elapsed if start else 0.0, snapshot.elapsed)
-        growths = {each.is_device: each.per_step for each in find_growth(resources.history, resources)}
+        growths = find_growth(resources)
         latest = resources.history[-1]
         resources = replace(
             resources,
             cpu=sum(cpu) if cpu else self._own_cores(latest),
             memory=max(self._peak, snapshot.peak_memory or 0),
-            memory_growth=growths.get(False),
-            device_memory_growth=growths.get(True),
+            memory_growth=next((each.per_step for each in growths if not each.is_device), None),
+            device_memory_growth=next((each.per_step for each in growths if each.is_device), None),
         )
         snapshot = replace(snapshot, resources=resources)
         if snapshot.final and not self._has_warned and growths:
-            self._warn(snapshot, lambda growth, figures: True)
+            self._warn(growths[0], snapshot)
         return snapshot
 
     def _own_cores(self, latest: Usage) -> float | None:
-        """For a run too short to have two readings."""
+        """The cores that this process has kept busy, for a run too short to have two readings."""
         elapsed, cpu = self._start
-        return (
-            max(0.0, time.process_time() - cpu) / (self._elapsed - elapsed)
-            if latest.elapsed > elapsed
-            else None
-        )
+        if latest.elapsed <= elapsed:
+            return None
+        return max(0.0, time.process_time() - cpu) / (self._elapsed - elapsed)
 
     def restore(self, saved: Figures) -> None:
         self._history, self._has_stepped, self._next_look = (), False, 0.0
@@ -177,7 +176,7 @@ class ResourceSensor(Sensor):
 
 
 def _thinned(history: tuple[Usage, ...]) -> tuple[Usage, ...]:
-    """Without the reading whose neighbours are closest, once there are too many."""
+    """Keep the history bounded, by dropping the reading whose neighbours are closest together."""
     if len(history) <= _MAX_HISTORY:
         return history
     dropped = min(
