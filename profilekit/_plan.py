@@ -15,19 +15,19 @@ _ENDLESS = 10**10
 
 @dataclass
 class RunPlan:
-    """Times are readings of the registry's clock."""
+    """A run's planned length and its limits in time. Times are readings of the registry's clock."""
 
     total_steps: int | None = None
     steps_per_epoch: int | None = None
     holds_until: float = math.inf
-    """A step past this one contradicts it."""
+    """The plan is dropped if the run goes past this step."""
     is_estimate: bool = False
     stops_at: float = math.inf
-    """When a trainer will end the run, at whichever step."""
+    """When a trainer will end the run, whatever step it has reached."""
     time_limit: float | None = None
 
     def forecast(self, registry: Registry, step: int, now: float) -> tuple[int | None, Forecast | None]:
-        """The total as it now stands, and the time to it."""
+        """The step at which the run will end, and the forecast of the time until then."""
 
         def to(total: int | None) -> Forecast | None:
             plan = Plan(total or 0, self.steps_per_epoch, self.is_estimate)
@@ -42,6 +42,7 @@ class RunPlan:
         return total, forecast if total else None
 
     def deadline(self, now: float, forecast: Forecast | None) -> Deadline | None:
+        """How the forecast compares with the time limit, if there is one."""
         if self.time_limit is None:
             return None
         seconds_left = self.time_limit - now

@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ._analysis.intervals import between
 from ._data import arrays
-from ._data.figures import Ending, Figures, Place, Resources, ResumePoint
-from ._data.keys import EVAL, Key, Path
-from ._data.maps import FrozenMap, KeyMap, PathMap
-from ._data.tallies import Section, add_into, arrange
-from ._errors import reraise_if_from_handler
-from ._notices import warn_of_failure
+from ._data.figures import Ending, Place, Resources, ResumePoint
+from ._data.keys import EVAL, Key
+from ._data.maps import FrozenMap, KeyMap
+from ._data.tallies import add_into, arrange
 from ._options import Settings
 from ._output.reporter import Reporter
 from ._plan import RunPlan
@@ -29,17 +26,15 @@ from ._saved import files
 from ._saved.lineage import own_lineage
 from ._saved.state import State
 from ._saved.writers import file_writers
-from ._sensors import Reading, Sensor
+from ._sensors import Sensor, Sensors
 from ._sensors.about import AboutSensor
 from ._sensors.device import DeviceSensor
 from ._sensors.operators import OperatorSensor, RangeSensor
 from ._snapshot import Snapshot
 from ._threads import LOCK, native
 
-T = TypeVar("T")
-
-# Seconds between polls of the sensors and the reporter. The gap grows with the run, because between
-# kernels, with cold caches, a poll costs some 100 microseconds.
+# Seconds between polls of the sensors and the reporter. The gap grows with the run, because in a real
+# loop the CPU's caches are cold, and a poll costs some 100 microseconds.
 _SHORTEST_POLL_GAP, _LONGEST_POLL_GAP = 0.1, 1.0
 # How long the totals wait for a report that another thread is delivering.
 _PATIENCE = 1.0
@@ -64,11 +59,11 @@ class Run:
         self._hyperparameters: dict[str, Any] = {}
         # Whether a trainer's callback is giving the sections, steps and plan.
         self.has_trainer = False
-        self._reporter = Reporter(self._snapshot)
+        self._reporter = Reporter(self.peek)
         self.device = DeviceSensor(self.registry)
         self._ranges = RangeSensor(self.registry)
         self._operators: OperatorSensor | None = None
-        self._sensors: tuple[Sensor, ...] = (self.device, self._ranges, AboutSensor())
+        self._sensors = Sensors(self.device, self._ranges, AboutSensor())
         self._history = History(self.registry)
         self._start_step = 0
         self._resumed_from: ResumePoint | None = None
@@ -86,11 +81,10 @@ class Run:
     def configure(self, settings: Settings) -> None:
         """Take new settings, keeping what has been recorded. A disabled run stays disabled."""
         registry, progress = self.registry, self.registry.progress
-        is_replanned = self._resumed_from and settings.steps_per_epoch not in (
-            None,
-            self._plan.steps_per_epoch,
-        )
-        loaded = self.state_dict() if is_replanned and self.is_active and not self.steps_taken else None
+        # A state that was loaded before the length of an epoch was known must be loaded again.
+        has_new_epochs = settings.steps_per_epoch not in (None, self._plan.steps_per_epoch)
+        must_reload = has_new_epochs and self._resumed_from and self.is_active and not self.steps_taken
+        loaded = self.state_dict() if must_reload else None
         self.settings = settings
         if not settings.enabled:
             self._release()
@@ -117,7 +111,7 @@ class Run:
         allowed = settings.seconds_allowed
         self._plan.time_limit = None if allowed is None else registry.clock() + allowed
         self.start_at(settings.start_step)
-        if loaded:  # it was loaded before the epochs were known
+        if loaded:
             self.load_state_dict(loaded)
         for link in self._links:
             link.switch(registry)
@@ -146,18 +140,14 @@ class Run:
             self._links.append(link)
 
     def add_sensor(self, sensor: Sensor) -> None:
-        if sensor not in self._sensors:
-            self._sensors += (sensor,)
+        self._sensors.add(sensor)
 
     def remove_sensor(self, sensor: Sensor) -> None:
-        self._sensors = tuple(other for other in self._sensors if other is not sensor)
-        sensor.release()
+        self._sensors.remove(sensor)
 
     def release_in_child(self) -> None:
         """In a forked child: give back what it has inherited of the sensors."""
-        sensors, self._sensors = self._sensors, ()
-        for sensor in sensors:
-            sensor.release_in_child()
+        self._sensors.release_in_child()
 
     @property
     def is_active(self) -> bool:
@@ -182,7 +172,7 @@ class Run:
 
     @property
     def steps_taken(self) -> int:
-        """In this process, since the run began or was resumed."""
+        """The steps taken in this process, since the run began or was resumed."""
         return self.step - self.registry.progress.beginning[0]
 
     def expect(self, key: Key, every_steps: int | None, seconds: float | None) -> None:
@@ -209,11 +199,11 @@ class Run:
             self.registry.drop_shortcuts()
 
     def stop_within(self, seconds: float) -> None:
-        """The trainer will end the run then, at whichever step it has reached."""
+        """Note that the trainer will end the run in this many seconds, whatever step it has reached."""
         self._plan.stops_at = self.registry.clock() + seconds
 
     def keep_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
-        """A trainer's, as plain data. They join the config, but are not printed with it."""
+        """Add a trainer's settings, as plain data, to the config. They are saved but not printed."""
         self._hyperparameters = hyperparameters
 
     def mark_training(self, step: int, is_new: bool = True) -> None:
@@ -221,12 +211,12 @@ class Run:
         (self._history.mark_training if is_new else self._history.unmark_training)(step)
 
     def end_setup(self) -> None:
-        """Imports and loading until now are no part of the first step, nor a reason for a report."""
+        """Count the time until now as set-up, and start the wait for the first report again."""
         if self.is_active and self.registry.progress.leave_out_setup(self.elapsed):
             self._reschedule()
 
     def leave_out_if_idle(self, since: float) -> None:
-        """Take the time from this reading of the clock out of the run, if no section or step has used it."""
+        """Take the time since this reading of the clock out of the run, unless a section or step used it."""
         registry, progress = self.registry, self.registry.progress
         with LOCK:
             top = registry.foreground_top
@@ -236,12 +226,11 @@ class Run:
             elapsed, idle = since - progress.origin, registry.clock() - since
             progress.shift(idle)
             registry.stacks.skip(idle)
-        for sensor in self._sensors:
-            sensor.leave_out(elapsed)
+        self._sensors.leave_out(elapsed)
         self._set_next_due()
 
     def forget_ancestors(self) -> None:
-        """For a daemon, which carries the run on and is nobody's helper."""
+        """Keep a daemon's dumps from being taken for those of its former parent's helper."""
         self._lineage = self._lineage and replace(self._lineage, ancestors=())
 
     def backdate(self, origin: float) -> None:
@@ -254,9 +243,9 @@ class Run:
         """The figures now, as the program itself asks for them."""
         return self._snapshot(may_wait=True, may_ask_length=True)
 
-    def peek(self) -> Snapshot:
-        """The figures now, without waiting for a device or calling the program's code."""
-        return self._snapshot(may_wait=False)
+    def peek(self, may_ask_length: bool = False) -> Snapshot:
+        """The figures now, without waiting for a device."""
+        return self._snapshot(may_wait=False, may_ask_length=may_ask_length)
 
     def save(self) -> None:
         """Bring the run's files up to date."""
@@ -270,9 +259,7 @@ class Run:
             return self.final or self._held_state.figures
         registry, progress, job = self.registry, self.registry.progress, self._reporter.job
         job.update_identity()
-        reading = Reading(ending, may_wait)
-        for sensor in self._sensors:
-            self._ask(sensor, sensor.read, reading)
+        reading = self._sensors.read(ending, may_wait)
         values = dict(registry.values.read(may_wait).items())
         registry.units.read_from_device(may_wait)
         with LOCK:
@@ -323,19 +310,8 @@ class Run:
             resources=Resources(**reading.resources),
             **reading.fields,
         )
-        for sensor in self._sensors:
-            snapshot = self._ask(sensor, sensor.complete, snapshot) or snapshot
+        snapshot = self._sensors.complete(snapshot)
         return replace(snapshot, interval=between(self._reporter.last_reported, snapshot))
-
-    def _ask(self, sensor: Sensor, method: Callable[[Any], T], argument: object) -> T | None:
-        """A sensor that fails is reported and removed, and the other figures go on."""
-        try:
-            return method(argument)
-        except Exception as error:
-            reraise_if_from_handler(error)
-            self.remove_sensor(sensor)
-            warn_of_failure(f"{type(sensor).__name__} failed and is now off", error)
-            return None
 
     # Saving and resuming
 
@@ -356,7 +332,8 @@ class Run:
         if not self.is_active:
             self._held_state = state._replace(figures=replace(saved, eta=None, eta_range=None))
             return
-        foreground, background = _closed(saved.foreground), _closed(saved.background)
+        totals = state.totals()
+        foreground, background = dict(totals.foreground.items()), dict(totals.background.items())
         with LOCK:
             now = registry.clock()
             registry.stacks.restore(now, foreground, background, registry.units.restore(saved))
@@ -367,22 +344,14 @@ class Run:
             progress.origin = now - saved.elapsed
             progress.declare_pauses(saved.declared_pauses)
             progress.begin(saved.step, saved.elapsed, state.estimator)
-        for sensor in self._sensors:
-            sensor.restore(saved)
+        self._sensors.restore(saved)
         self._start_step = saved.start_step
         self._history.resume(saved)
-        self._resumed_from = ResumePoint(saved.step, saved.elapsed, PathMap(foreground), saved.units)
+        self._resumed_from = ResumePoint(saved.step, saved.elapsed, totals.foreground, saved.units)
         if self.settings.total_steps is None:
             self._plan.total_steps = saved.total_steps
             self._plan.steps_per_epoch = self.settings.steps_per_epoch or saved.steps_per_epoch
-        self._reporter.last_reported = Figures(
-            step=saved.step,
-            elapsed=saved.elapsed,
-            foreground=PathMap(foreground),
-            background=PathMap(background),
-            values=saved.values,
-            units=saved.units,
-        )
+        self._reporter.last_reported = totals
         self._reschedule()
 
     # Ending
@@ -420,17 +389,18 @@ class Run:
         self._reporter.notice(message)
 
     def _release(self) -> None:
+        """Stop recording, and give back what the outputs and sensors took."""
         self.registry.stop_due_work()
         while self._links:
             self._links.pop().switch(None)
         if os.getpid() == self._pid:
             self._reporter.release()
-            for sensor in self._sensors:
-                self.remove_sensor(sensor)
+            self._sensors.release()
 
     # Work that falls due
 
     def _on_due(self, now: float, stepped: bool) -> None:
+        """Called by the registry, inside the program's own call, when a poll or a report is due."""
         progress = self.registry.progress
         if os.getpid() != self._pid:  # a forked copy must keep quiet
             self.registry.stop_due_work()
@@ -451,8 +421,7 @@ class Run:
         compilers.notice_imports()
         if not arrays.is_loaded():
             elapsed -= self._load_numpy_if_needed()
-        for sensor in self._sensors:
-            sensor.poll(elapsed, stepped)
+        self._sensors.poll(elapsed, stepped)
         if self.step > self._plan.holds_until:
             self.plan(None, None)
         if elapsed >= self._next_poll:
@@ -460,19 +429,15 @@ class Run:
             self._next_poll = elapsed + min(longest, max(_SHORTEST_POLL_GAP, elapsed / 100))
         step = self.step
         if stepped:
-            measured = {
-                name: value for each in self._sensors for name, value in each.running_totals().items()
-            }
-            self._history.note(registry.progress.origin + elapsed, step, measured)
-        self._reporter.report_if_due(
-            elapsed, step, stepped, bool(self._plan.total_steps) or registry.has_steps
-        )
+            self._history.note(registry.progress.origin + elapsed, step, self._sensors.running_totals())
+        expects_steps = bool(self._plan.total_steps) or registry.has_steps
+        self._reporter.report_if_due(elapsed, step, stepped, expects_steps)
         self._set_next_due()
         if not stepped:
             registry.progress.make_next_step_due()
 
     def _load_numpy_if_needed(self) -> float:
-        """Returns the seconds that this has taken out of the run, since they are not the program's."""
+        """Import numpy once the run needs it. Returns the seconds that were left out of the run for that."""
         registry, progress = self.registry, self.registry.progress
         calls = sum(timer.accumulator.calls() for stack in registry.stacks.all() for timer in stack.timers)
         origin, began = progress.origin, registry.clock()
@@ -482,20 +447,17 @@ class Run:
         return progress.origin - origin
 
     def _reschedule(self) -> None:
+        """Start counting towards the next poll and report from now."""
         self._reporter.restart(self.elapsed, self.step, self._plan.total_steps, self._plan.steps_per_epoch)
         self._next_poll = 0.0
         self._set_next_due()
         self.registry.drop_shortcuts()
 
     def _set_next_due(self) -> None:
+        """Tell the registry at which time and step to call `_on_due` next."""
         progress = self.registry.progress
         next_time = min(self._next_poll, self._reporter.next_time) if self.is_active else math.inf
         self.registry.set_due_time(progress.origin + next_time)
-        progress.set_due_step(min([self._reporter.next_step, *(sensor.due_step for sensor in self._sensors)]))
+        progress.set_due_step(min(self._reporter.next_step, self._sensors.due_step))
         if self._history.wants_every_step:
             progress.make_next_step_due()
-
-
-def _closed(sections: PathMap[Section]) -> dict[Path, Section]:
-    """What was open at the save keeps its time, and never finishes a call."""
-    return {path: replace(section, open_calls=0, open_time=0.0) for path, section in sections.items()}

@@ -10,12 +10,13 @@ from typing import Literal, TextIO, get_args
 
 from .. import _environment
 from .._data.arguments import whole_number
+from .._render.about import config_lines
 from .._render.measures import report_table
 from .._render.progress import progress_line
 from .._render.rows import Rows
 from .._render.selection import Selection, Show
 from .._render.tables import PAGE_WIDTH
-from .._render.totals import config_lines, totals_table
+from .._render.totals import totals_table
 from .._snapshot import Snapshot
 from .._streams import encoding_of, is_terminal, size_of
 from .footer import FOOTER
@@ -54,7 +55,7 @@ class Console(Output):
 
     def __call__(self, snapshot: Snapshot) -> None:
         stream = self._stream
-        self._introduce(snapshot, stream)
+        self._print_config_once(snapshot, stream)
         if snapshot.ending is None:
             self._report(snapshot, stream)
             return
@@ -70,7 +71,7 @@ class Console(Output):
     def refresh(self, snapshot: Snapshot) -> None:
         stream = self._stream
         if self._live.draws_on(stream):
-            self._introduce(snapshot, stream)
+            self._print_config_once(snapshot, stream)
             self._live.draw(snapshot, stream, self._form.kept)
 
     def notice(self, text: str) -> None:
@@ -97,7 +98,7 @@ class Console(Output):
         self._config_given = False
         self._appended_to: TextIO | None = None
 
-    def _introduce(self, snapshot: Snapshot, stream: TextIO) -> None:
+    def _print_config_once(self, snapshot: Snapshot, stream: TextIO) -> None:
         if not self._config_given and snapshot.own_config:
             self._config_given = True
             columns = size_of(stream).columns if is_terminal(stream) else PAGE_WIDTH
@@ -142,7 +143,7 @@ def _style_from_text(name: str, text: str) -> str:
 
 
 class RowForm:
-    """Also what the bar gives where it cannot draw."""
+    """The `rows` style, with its header. The `bar` style falls back to it where it cannot redraw."""
 
     def __init__(self, shown: Selection, kept: int) -> None:
         self._rows = Rows(shown, kept)
@@ -172,7 +173,7 @@ class RowForm:
         return [header, row]
 
     def interrupt(self) -> None:
-        """The next report will not be printed under the last."""
+        """Note that other text follows the last row, so the next one needs a header."""
         self._header = None
 
 

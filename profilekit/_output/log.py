@@ -7,18 +7,19 @@ import signal
 from typing import Any
 
 from .._notices import warn
+from .._render.about import config_lines
 from .._render.measures import measures, titled
 from .._render.progress import progress_line
 from .._render.selection import Selection, Show
 from .._render.text import printable
-from .._render.totals import config_lines, totals_table
+from .._render.totals import totals_table
 from .._snapshot import Snapshot
 from .._threads import signals_blocked
 from .outputs import Output
 from .verdicts import Verdicts
 
 _TIMER_SIGNALS = [number for number in signal.Signals if number.name in ("SIGALRM", "SIGVTALRM", "SIGPROF")]
-# Longer than the main thread is held still after a signal, perhaps inside a handler.
+# Seconds to wait for a handler's lock. After a signal the main thread is paused for 1 s, and may hold it.
 _PATIENCE = 1.5
 
 
@@ -60,9 +61,8 @@ class Log(Output):
         details = map(printable, titled(measures(snapshot, self._shown), snapshot))
         self._logger.info(progress_line(snapshot, details=details))
         if news := self._verdicts.news(snapshot):
-            (self._logger.info if snapshot.deadline and snapshot.deadline.fits else self._logger.warning)(
-                news
-            )
+            fits = snapshot.deadline and snapshot.deadline.fits
+            (self._logger.info if fits else self._logger.warning)(news)
 
     def notice(self, text: str) -> None:
         if _is_stuck(self._logger):
@@ -72,7 +72,7 @@ class Log(Output):
 
 
 def _is_stuck(logger: Any) -> bool:
-    """Totals and notices come from another thread, and the main one may be frozen inside a handler."""
+    """Whether another thread holds a handler's lock and does not let go, as a hung main thread may."""
     logger = getattr(logger, "logger", logger)
     while isinstance(logger, logging.Logger):
         for lock in [handler.lock for handler in logger.handlers if handler.lock]:

@@ -27,10 +27,10 @@ _SLACK = 1e-9
 class Reporter:
     """Delivers reports, redraws, notices and the totals: to files on each rank, and to outputs on rank 0.
 
-    `take_snapshot(may_wait, may_ask_length)` gives the run's figures now.
+    `take_snapshot` is `Run.peek`.
     """
 
-    def __init__(self, take_snapshot: Callable[[bool, bool], Snapshot]) -> None:
+    def __init__(self, take_snapshot: Callable[..., Snapshot]) -> None:
         self.job = DistributedJob()
         # A report's interval begins here.
         self.last_reported = Figures()
@@ -80,34 +80,22 @@ class Reporter:
         return self._outputs.refresh_seconds
 
     def report_if_due(self, elapsed: float, step: int, stepped: bool, expects_steps: bool) -> None:
+        """Deliver a report or redraw, if one is due. `stepped` says that a step has just ended."""
         schedule = self._schedule
-        self.job.share_if_due(lambda: self._take_snapshot(False, False))
+        self.job.share_if_due(self._take_snapshot)
         if stepped:
-            if step <= self._last_step:  # another way of counting has replaced the first
+            if step <= self._last_step:  # the first `step()` call has replaced the count of sections
                 schedule.recount(step - 1)
             self._last_step = step
             self._percent.reach(step)
             if step >= self._passes_plan_at:
-                planned, self._passes_plan_at, self._has_passed_plan = (
-                    int(self._passes_plan_at) - 1,
-                    math.inf,
-                    True,
-                )
-                if not self.job.identity.rank:
-                    self.notice(
-                        f"the run has passed its plan of {units.count(planned)} steps, so it has no ETA"
-                    )
-        if (
-            schedule.due_at_step(elapsed, step)
-            if stepped
-            else schedule.due_between_steps(elapsed, expects_steps)
-        ):
+                self._note_passed_plan()
+            is_due = schedule.due_at_step(elapsed, step)
+        else:
+            is_due = schedule.due_between_steps(elapsed, expects_steps)
+        if is_due:
             schedule.reported(elapsed, step)
-            if (self._outputs or self._writers) and (
-                snapshot := self._take_snapshot(False, False)
-            ).ending is None:
-                self.last_reported = snapshot
-                self._deliver(snapshot)
+            self._report()
         elif self.redraw_seconds and not self.job.identity.rank:
             self._redraw(elapsed, stepped, self.redraw_seconds)
 
@@ -118,7 +106,7 @@ class Reporter:
 
     def save(self) -> None:
         if self._writers:
-            self._writers.deliver(self._take_snapshot(False, False))
+            self._writers.deliver(self._take_snapshot())
 
     def notice(self, message: str) -> None:
         """Give one line of news, from any rank."""
@@ -129,13 +117,26 @@ class Reporter:
         self._writers.release()
         self._outputs.release()
 
+    def _note_passed_plan(self) -> None:
+        planned = units.count(int(self._passes_plan_at) - 1)
+        self._passes_plan_at, self._has_passed_plan = math.inf, True
+        if not self.job.identity.rank:
+            self.notice(f"the run has passed its plan of {planned} steps, so it has no ETA")
+
+    def _report(self) -> None:
+        if self._outputs or self._writers:
+            snapshot = self._take_snapshot()
+            if snapshot.ending is None:  # or another thread has just ended the run
+                self.last_reported = snapshot
+                self._deliver(snapshot)
+
     def _redraw(self, elapsed: float, stepped: bool, gap: float) -> None:
-        # Steps have the first claim, or a bar would always be drawn just before its step ends.
+        # Prefer to redraw at a step, or a bar would always be drawn just before its step ends.
         if elapsed >= (self._redrawn_at_step + gap if stepped else self._redrawn + 2 * gap):
             self._redrawn = elapsed
             if stepped:
                 self._redrawn_at_step = elapsed
-            self._outputs.refresh(self._take_snapshot(False, True))
+            self._outputs.refresh(self._take_snapshot(may_ask_length=True))
 
     def _deliver(self, snapshot: Snapshot) -> None:
         self._writers.deliver(snapshot)
@@ -151,7 +152,7 @@ class Reporter:
 
 
 class Schedule:
-    """The time and the step of the next report. With no gap given, reports come ever more seldom."""
+    """The time and the step of the next report. With no gap given, the gaps grow from 2 s to a minute."""
 
     def __init__(self, every_seconds: float | None, every_steps: int | None) -> None:
         self._backs_off = every_seconds is None and every_steps is None
@@ -175,6 +176,7 @@ class Schedule:
         self.recount(step)
 
     def recount(self, step: int) -> None:
+        """Work out the next steps at which to report, counting from this one."""
         self._next_counted, self._epoch_ends = (
             (step // steps + 1) * steps if steps else math.inf
             for steps in (self._every_steps, self._steps_per_epoch)
@@ -186,18 +188,17 @@ class Schedule:
         self.restart(elapsed, step)
 
     def due_at_step(self, elapsed: float, step: int) -> bool:
-        """An epoch's end is a report if the epoch is at least as long as the gap between reports."""
+        """Whether to report at this step. An epoch's end counts if the epoch was as long as the gap."""
         is_due = self._waiting_for_step or elapsed >= self.next_time or step >= self._next_counted
         if step >= self._epoch_ends:
             seconds, self._epoch_began = elapsed - self._epoch_began, elapsed
-            is_due |= seconds + _SLACK >= self._gap or (self._steps_per_epoch or 0) >= (
-                self._every_steps or math.inf
-            )
+            has_enough_steps = (self._steps_per_epoch or 0) >= (self._every_steps or math.inf)
+            is_due |= seconds + _SLACK >= self._gap or has_enough_steps
             self.recount(step)
         return is_due
 
     def due_between_steps(self, elapsed: float, expects_steps: bool) -> bool:
-        """A row that covers whole steps reads better, so wait one more gap for the step to end."""
+        """Whether to report in mid-step. Whole steps read better, so first wait one more gap for one."""
         if elapsed < self.next_time:
             return False
         if expects_steps and not self._waiting_for_step:
@@ -215,7 +216,7 @@ class PercentCallback:
         self._told = 0
 
     def replan(self, total: int | None, step: int) -> None:
-        """What a resumed run had done already is not announced."""
+        """Take a new total. The percentages that this step has already passed are not announced."""
         self._total = total or 0
         self._told = max(self._told, min(99, 100 * step // total if total else 0))
 

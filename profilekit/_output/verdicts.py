@@ -1,15 +1,22 @@
-"""When to say whether the run will meet its time limit."""
+"""When to say whether the run will meet its time limit.
+
+A pickled `Log` names this module and its class, so neither can be moved or renamed.
+"""
 
 from __future__ import annotations
 
 from .._data.figures import Figures
-from .._render.progress import verdict
+from .._render.progress import deadline_text
 
 _BACK_OFF = 4
 
 
 class Verdicts:
-    """A miss is said at once. Taking it back needs a clear margin, for longer each time."""
+    """Decides when a text output says whether the run will fit its time limit.
+
+    A miss is said at once. It is taken back only when the ETA's whole range fits, and each time that must
+    hold for more reports in a row, so that a close call does not flip back and forth.
+    """
 
     def __init__(self) -> None:
         self._said_fits: bool | None = None
@@ -17,6 +24,7 @@ class Verdicts:
         self._clear_reports_needed = 1
 
     def news(self, figures: Figures) -> str | None:
+        """The line to print with this report, if the answer has changed."""
         deadline, total = figures.deadline, figures.total_steps
         if deadline is None or deadline.fits is None or not total or figures.step >= total:
             return None
@@ -29,4 +37,4 @@ class Verdicts:
                 return None
             self._clear_reports_needed *= _BACK_OFF
         self._said_fits = deadline.fits
-        return f"profilekit: {verdict(deadline, total)}"
+        return f"profilekit: {deadline_text(deadline, total)}"

@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
 from collections.abc import Callable, Mapping
-from types import BuiltinFunctionType
 from typing import Any
 
-from .._data.figures import Ending
 from .._errors import ignoring
-from .._notices import warn, warn_of_failure
 from .._options import Settings
 from .._profiler import DefaultProfiler, Profiler
 from .._record import compilers
 from .._record.block import Link
-from .._record.failures import Unseen
 from .._run import Run
 from .._saved.lineage import process_ancestry
-from .._sensors import Sensor, frames
+from .._sensors import Sensor, is_real_clock
 from .._sensors.garbage import GarbageTimer
 from .._sensors.lines import LineSensor
 from .._sensors.resources import ResourceSensor
 from .._snapshot import Snapshot
-from .._threads import LOCK, native
-from . import family, notebook, signals, workers
-from .watcher import Check, Stalls, Watcher
+from .._threads import native
+from . import family, workers
+from .hooks import Cells, Hooks, running_shell
 
-# Seconds between looks at the workers' files, and at whether a forked child's parent has gone.
-_FOLD_WORKERS_EVERY = 2.0
+# Seconds between looks at whether a forked child's parent has gone.
 _LOOK_FOR_PARENT_EVERY = 0.5
 
-# Options that say the same thing in another way: one from the script replaces all of the presets'.
+# Each set holds alternatives. If the script gives one of them, the presets for all of them are ignored.
 _ALTERNATIVES = ({"total_steps", "epochs"}, {"every_seconds", "every_steps"})
 
 
@@ -48,7 +41,7 @@ class DefaultRun:
         self._lock = native.RLock()
         self._run: Run | None = None
         self._profiler: Profiler | None = None
-        # Whether the run is from `start()`, so that the next `start()` ends it and does not take it over.
+        # Whether the run came from `start()`. The next `start()` finishes it; it takes over any other.
         self._started = False
         self._presets: Mapping[str, Any] = {}
         self._on_start: Callable[[Run], object] = lambda run: None
@@ -75,6 +68,7 @@ class DefaultRun:
         return self._profiler
 
     def start(self, options: Mapping[str, Any]) -> Profiler:
+        """Begin a run with these options and the presets. See `profilekit.start`."""
         given = {name for name, value in options.items() if value is not None}
         given = given.union(*(names for names in _ALTERNATIVES if names & given))
         presets = {name: value for name, value in self._presets.items() if name not in given}
@@ -111,7 +105,7 @@ class DefaultRun:
         return run.finish_after(error, "finished")
 
     def report_for_workers(self, since: float) -> None:
-        """At exit, for a program in which only workers have recorded anything."""
+        """Give the totals at exit, for a program in which only workers have recorded anything."""
         run = self.run()
         run.backdate(since)
         run.finish_after(None, "exit")
@@ -124,6 +118,7 @@ class DefaultRun:
         family.hand_down(enabled=True, silent=False)
 
     def _begin(self, settings: Settings, started: bool) -> Run:
+        """Make the run, or give the current one new settings. `started` says that `start()` asked for it."""
         # Each spawned worker runs an unguarded `start()` again as it imports the script.
         is_worker = settings.enabled and (family.is_importing_main() if started else family.is_child())
         run = self._run
@@ -156,14 +151,14 @@ class DefaultRun:
         if self._hooks is None:
             self._hooks = Hooks(run, self._new_worker_reader(run))
             run.add_sensor(self._hooks)
-            if shell := notebook.running_shell():
-                run.add_sensor(notebook.Cells(run, shell))
+            if shell := running_shell():
+                run.add_sensor(Cells(run, shell))
         self._hooks.watch(takes_signals, watches_stalls)
-        self._measure(run)
+        self._set_sensors(run)
 
-    def _measure(self, run: Run) -> None:
-        """Add or remove the sensors that measure real time, which the program's own clock may not show."""
-        is_real = isinstance(run.settings.clock, BuiltinFunctionType)
+    def _set_sensors(self, run: Run) -> None:
+        """Add the sensors that measure real time, or remove them if the program has its own clock."""
+        is_real = is_real_clock(run.settings.clock)
         if self._lines is not None and not (is_real and run.settings.lines):
             run.remove_sensor(self._lines)
             self._lines = None
@@ -203,7 +198,7 @@ class DefaultRun:
         run.add_sensor(self._child)
 
     def promote(self, run: Run, settings: Settings, started: bool, is_daemon: bool) -> None:
-        """Give a child a run of its own. One that never asked for that takes no signals."""
+        """Give a child a run of its own. It takes signals only if it called `start()` or is a daemon."""
         with self._lock:
             if self._hooks is None:
                 run.configure(settings)
@@ -232,7 +227,7 @@ class DefaultRun:
 
 
 def _child_settings(options: dict[str, Any]) -> Settings:
-    """For a child that has not called `start()`."""
+    """The settings of a child that has not called `start()`. It is silent if its parent is."""
     return Settings({**options, "outputs": [] if family.inherited("silent") else None}, is_default=True)
 
 
@@ -240,7 +235,7 @@ class Child(Sensor):
     """Feeds a child's figures to its parent, and watches for the moment when it needs a run of its own."""
 
     def __init__(self, default: DefaultRun, run: Run, settings: Settings, started: bool) -> None:
-        """`settings` are for its own run; `started` says that they came from an unguarded `start()`."""
+        """`settings` are for the run that it may get; `started` says that `start()` gave them."""
         self._default, self._run, self.settings, self._started = default, run, settings, started
         self._next_look = 0.0
         self._file = workers.WorkerFile() if os.name == "posix" else None
@@ -268,95 +263,3 @@ class Child(Sensor):
             self._run.registry.remove_observer(self._file)
             self._file.withdraw()
         self._is_feeding = False
-
-
-class Hooks(Sensor):
-    """What a run installs in its process: an exit hook, signal handlers and the watcher thread.
-
-    It measures nothing. It is a sensor so that the run polls it, and releases it however the run ends.
-    """
-
-    def __init__(self, run: Run, reader: workers.WorkerReader | None) -> None:
-        self._run, self._reader = run, reader
-        self._cancel_exit = family.at_exit(self._at_exit, priority=1000)
-        self._signals: signals.Signals | None = None
-        self._watcher: Watcher | None = None
-
-    def poll(self, elapsed: float, stepped: bool) -> None:
-        if self._signals is not None:
-            self._signals.take_again_on_main_thread()
-
-    def watch(self, takes_signals: bool, watches_stalls: bool) -> None:
-        """Start the watcher, or start it again with the run's new settings."""
-        self._stop_watching()
-        settings, watcher = self._run.settings, Watcher()
-        checks: list[Check] = []
-        taken = None
-        if takes_signals and signals.SUPPORTED and (settings.signals or settings.dump_signal):
-            taken = signals.Signals(
-                settings.signals, settings.dump_signal, self._on_signal, watcher.wake, self._may_hold
-            )
-            checks.append(taken.check)
-        if watches_stalls:
-            checks.append(Stalls(self._run).check)
-        if not checks:
-            return
-        try:
-            watcher.start([*checks, self._fold_workers])
-        except RuntimeError as error:  # out of threads; or the main thread has ended, under Python 3.12
-            if taken is not None and not family.is_shutting_down():
-                warn_of_failure("there will be no totals on a signal", error)
-            return
-        self._watcher, self._signals = watcher, taken
-        if taken is not None:
-            taken.take()
-            if settings.dump_signal and not taken.has(settings.dump_signal):
-                warn(f"dump_signal is off: {settings.dump_signal.name} has a handler already, or is ignored")
-
-    def release(self) -> None:
-        self._cancel_exit()
-        self._stop_watching()
-
-    def release_in_child(self) -> None:
-        if self._signals is not None:
-            self._signals.give_back_in_child()
-
-    def _stop_watching(self) -> None:
-        taken, watcher, self._signals, self._watcher = self._signals, self._watcher, None, None
-        if taken is not None:
-            taken.give_back()
-        if watcher is not None:
-            watcher.stop()
-
-    def _at_exit(self) -> None:
-        try:
-            self._run.finish_after(_uncaught_exception(), "exit")
-        except Exception as error:
-            warn_of_failure("the totals failed", error)
-
-    def _on_signal(self, name: str, final: bool) -> None:
-        thread = self._run.registry.stacks.foreground
-        ident = thread.ident if thread and thread.is_alive else threading.main_thread().ident
-        line = frames.own_line(frames.stack_of(ident or 0))
-        self._run.give_totals(Ending(name, failed=final, final=final, line=line))
-
-    def _may_hold(self) -> bool:
-        return not (self._run.is_delivering or LOCK._is_owned())  # noqa: SLF001
-
-    def _fold_workers(self) -> float:
-        """A parent that only waits for thousands of short-lived workers must not fill the disk."""
-        if self._reader is not None:
-            self._reader.fold_ended()
-        return _FOLD_WORKERS_EVERY
-
-
-def _uncaught_exception() -> BaseException | None:
-    """What is ending this process. Python notes it before the exit hooks run, so no excepthook is needed."""
-    if error := sys.exc_info()[1]:  # a multiprocessing child runs its finalisers in a `finally`
-        return error
-    if family.is_child() and not hasattr(sys, "last_value"):  # or, in later Pythons, after handling it
-        return Unseen()
-    error, trace = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-    # Prompts, notebooks and test runners note there the exceptions that they outlive.
-    reached_top = trace is not None and trace.tb_frame.f_back is None
-    return error if reached_top and not hasattr(sys, "ps1") else None

@@ -1,4 +1,7 @@
-"""This process's place among those that multiprocessing or fork made, and what it hands down to them."""
+"""The process family: the program's first process and its children by multiprocessing or fork.
+
+This says which of them we are, and passes settings from parent to child.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,7 @@ FOLDER_PREFIX = "profilekit-"
 
 # The family's first process. A forked child inherits this, and so can tell that it is one.
 _head = types.SimpleNamespace(pid=os.getpid())
-
-
-# What is to be handed down, until the program imports multiprocessing.
+# Settings for children wait here until the program imports multiprocessing.
 _waiting: dict[str, Any] = {}
 
 
@@ -30,7 +31,7 @@ def _process(which: str) -> Any:
 
 
 def is_importing_main() -> bool:
-    """A spawned child first runs the top level of the main script again, and has no parent yet."""
+    """Whether this is a spawned child that is running the top level of the main script again."""
     return bool(getattr(_process("current"), "_inheriting", False))
 
 
@@ -40,7 +41,7 @@ def is_bare_fork() -> bool:
 
 
 def is_inside_multiprocessing() -> bool:
-    """For a fork hook, which runs before multiprocessing has told the child what it is."""
+    """Whether multiprocessing is doing this fork. A fork hook runs before the child has been told so."""
     frame: Any = sys._getframe()  # noqa: SLF001
     while frame and not str(frame.f_globals.get("__name__")).startswith("multiprocessing."):
         frame = frame.f_back
@@ -63,7 +64,7 @@ def is_daemon(ancestors: list[int]) -> bool:
 
 
 def become_head() -> None:
-    """For a daemon, whose own forks are then its workers."""
+    """Make a daemon the head of its family, so that its own forks are its workers."""
     _head.pid = os.getpid()
 
 

@@ -5,11 +5,11 @@ A signal whose action is the default gets two handlers, one behind the other:
 1. `faulthandler`'s, in C. It is given no file to write to. What matters is that it installs itself
    again after each signal, which clears a flag that we set on its action. So the watcher thread can
    see that a signal has come even while the main thread is stuck in C.
-2. A Python handler, which wakes the watcher at once and holds the main thread still, so that the
+2. A Python handler, which wakes the watcher at once and pauses the main thread, so that the
    program does not run on after the signal. It equals `SIG_DFL`, so `signal.getsignal` reports that.
 
-The program's own calls that set a handler find the signal as it was: we step aside for each, and
-come back if it leaves the default action in place.
+When the program sets a handler of its own, it finds the signal as it was: we release the signal for that
+call, and take it again if the call leaves the default action in place.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ SUPPORTED = sys.platform in ("linux", "darwin")
 
 # The totals may take this long; schedulers send SIGKILL some 30 s after SIGTERM.
 _DEADLINE = 4.0
-# The main thread is held still this long. If the totals need a lock that it has, it must then go on.
-_HOLD = 1.0
+# The main thread is paused for at most this long, in case the totals need a lock that it holds.
+_PAUSE = 1.0
 _CHECK_EVERY = 0.25
 # No descriptor has this number.
 _NO_FILE = 2**31 - 1
@@ -69,7 +69,7 @@ class Signals:
     """Takes the wanted signals whenever their action is the default.
 
     `give_totals(name, final)` is called on a thread of its own. `wake` makes the watcher call `check`
-    now. `may_hold` says whether the calling thread can be held without holding up the totals.
+    now. `may_pause` says whether the calling thread can be paused without blocking the totals.
     """
 
     def __init__(
@@ -78,11 +78,11 @@ class Signals:
         informative: int | None,
         give_totals: Callable[[str, bool], object],
         wake: Callable[[], None],
-        may_hold: Callable[[], bool],
+        may_pause: Callable[[], bool],
     ) -> None:
         self.wanted = list(dict.fromkeys([*fatal, *([informative] if informative else [])]))
         self._informative = informative
-        self._give_totals, self._wake, self._may_hold = give_totals, wake, may_hold
+        self._give_totals, self._wake, self._may_pause = give_totals, wake, may_pause
         self._libc = ctypes.PyDLL(None)
         self._lock = native.RLock()
         self._handler = _LooksLikeDefault(0)
@@ -93,17 +93,18 @@ class Signals:
         self._setters = {name: getattr(module, name) for module, name in _SETTERS}
         self._replacements: dict[str, Any] = {}
         self._fatal_signal: int | None = None
-        self._hold_until = 0.0
+        self._pause_until = 0.0
 
     def take(self) -> None:
+        """Install our handlers, and wrap the functions with which the program sets its own."""
         for module, name in _SETTERS:
-            self._replacements[name] = self._stepping_aside(self._setters[name])
+            self._replacements[name] = self._wrap_setter(self._setters[name])
             setattr(module, name, self._replacements[name])
         for number in self.wanted:
             self._take(number)
 
     def take_again_on_main_thread(self) -> None:
-        """Signals that were taken from another thread lack the Python handler."""
+        """Add the Python handler to signals that were taken from another thread, which cannot set one."""
         for number in list(self._lacking_handler) if self._lacking_handler and _on_main_thread() else ():
             with self._lock:
                 self._release(number)
@@ -113,7 +114,7 @@ class Signals:
         return number in self._taken
 
     def give_back(self) -> None:
-        """Leave each signal as it was. If a fatal one has come, die by it: an exit must not overtake it."""
+        """Leave each signal as it was. If a fatal one has come, die by it, so that no exit hides it."""
         with self._lock:
             self.wanted = []
             for number in list(self._taken):
@@ -125,7 +126,7 @@ class Signals:
             self._die(self._fatal_signal)
 
     def give_back_in_child(self) -> None:
-        """A signal that came before the fork was the parent's."""
+        """Give the signals back after a fork, and forget any that came to the parent."""
         self._lock, self._fatal_signal = native.RLock(), None
         for number in self._taken:
             self._set_flag(number)
@@ -155,25 +156,28 @@ class Signals:
                 give()
 
     def _handle(self, number: int) -> None:
-        """On the main thread."""
+        """The Python handler, which runs on the main thread."""
         if not self.wanted:  # C code has put back a handler that it saved from us
             self._die(number)
         self._note(number)
         self._wake()
-        if self._fatal_signal is not None and self._may_hold():
-            self._hold_until = self._hold_until or time.monotonic() + _HOLD
+        if self._fatal_signal is not None and self._may_pause():
+            self._pause_until = self._pause_until or time.monotonic() + _PAUSE
             never = native.allocate_lock()
-            while (left := self._hold_until - time.monotonic()) > 0:
+            while (left := self._pause_until - time.monotonic()) > 0:
                 # Another handler may raise here: torch's does, when the same signal has killed its workers.
                 with contextlib.suppress(BaseException):
                     never.acquire(timeout=left)
 
     def _note(self, number: int) -> None:
+        """Remember the first fatal signal."""
         # The first process of a container is not killed by a signal that has no handler.
         if number != self._informative and os.getpid() != 1 and self._fatal_signal is None:
             self._fatal_signal = number
 
-    def _stepping_aside(self, setter: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_setter(self, setter: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a function that sets a handler, so that it finds the signal without ours."""
+
         @functools.wraps(setter)
         def set_handler(*args: Any, **kwargs: Any) -> Any:
             number = args[0] if args else kwargs.get("signum")
@@ -230,6 +234,7 @@ class Signals:
         return action
 
     def _has_arrived(self, number: int) -> bool:
+        """Whether faulthandler has installed itself again, and so cleared our flag."""
         action = self._action(number)
         return (action.handler, action.flags) == self._taken[number]
 

@@ -38,8 +38,8 @@ from .._sensors import Reading, Sensor
 from .._threads import LOCK, native
 from . import family
 
-# Set by the worker when it takes its figures back for a run of its own; and by the parent when
-# it has done with the file, so that the worker starts a new one.
+# The flags. The worker sets the first when it takes its figures back for a run of its own. The parent
+# sets the second when it is done with the file, so that the worker starts a new one.
 _WITHDRAWN, _CLOSED = range(2)
 _FLAGS = 2
 
@@ -236,7 +236,7 @@ class WorkerReader(Sensor):
         return living
 
     def _files(self) -> list[tuple[str, int]]:
-        """Those meant for this process, each with the pid of its writer."""
+        """The files that are meant for this process, each with the pid of its writer."""
         files: list[tuple[str, int]] = []
         if not os.access(self._folder, os.F_OK):  # most programs have no workers
             return files
@@ -266,14 +266,14 @@ def _added(ended: Figures, figures: Figures) -> Figures:
 
 
 def _read_file(path: str) -> Figures | None:
-    """None if it cannot be read now, as when the program has run out of descriptors."""
+    """A file's figures; None if it cannot be read now, as when the program has no descriptor left."""
     with ignoring(OSError, ValueError, KeyError), open(path, "rb") as file:
         return _parse(file.read())
     return None
 
 
 def _parse(data: bytes) -> Figures:
-    """A slot that is still being written is left for next time."""
+    """The figures in a worker's file. A slot that is still being written is left for next time."""
     cells: Any = memoryview(data[: len(data) // 8 * 8]).cast("d")
     if len(cells) >= _FLAGS and cells[_WITHDRAWN]:
         return Figures()
@@ -315,7 +315,7 @@ def _is_private(path: str) -> bool:
 
 
 def leave_note(name: str) -> None:
-    """For any process of the family to find with `has_note`."""
+    """Leave an empty file that any process of the family can find with `has_note`."""
     folder = family.shared_folder()
     with ignoring(OSError):
         os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wcwidth import wrap
@@ -14,7 +14,6 @@ from .._data.about import About
 from .._data.figures import Figures
 from .tables import PAGE_WIDTH
 from .text import printable, shorten, width
-from .totals import config_entries
 
 _SHORT_COMMIT = 12
 _LABEL_WIDTH = len("Versions  ")
@@ -25,7 +24,7 @@ _WHERE_ALL_IS = "see --format markdown or html"
 
 
 def facts(about: About) -> dict[str, str]:
-    """By label, in full. What is unknown is left out."""
+    """What ran, as labels and uncut text. What is unknown is left out."""
     every = {
         "Command": " ".join([about.script, *map(_quoted, about.arguments)]).strip(),
         "Commit": about.commit,
@@ -43,7 +42,7 @@ def summary(about: About) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Only where the word's ends would be unclear: a shell's rules would quote each mask too."""
+    """Quote a word only if its ends would be unclear. `shlex.quote` alone would also quote `***`."""
     return shlex.quote(word) if not word or re.search(r"""[\s'"]""", word) else word
 
 
@@ -51,7 +50,7 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, str]:
     """A config as text, under dotted names."""
     return {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in config_entries(config)
+        for name, value in _config_entries(config)
     }
 
 
@@ -61,7 +60,7 @@ def trainer_settings(figures: Figures) -> dict[str, str]:
 
 
 def about_lines(figures: Figures, encoding: str) -> list[str]:
-    """A few lines for a terminal, with the program's own config. They say what they leave out."""
+    """What ran and the program's own config, in a few lines for a terminal. Cuts are marked."""
     blocks = {}
     for label, text in facts(figures.about).items():
         text = printable(text, encoding)
@@ -70,7 +69,7 @@ def about_lines(figures: Figures, encoding: str) -> list[str]:
         else:
             lines = wrap(text[: 2 * _MAX_LINES * _ROOM], _ROOM, break_on_hyphens=False)
         blocks[label] = lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], f"... {_WHERE_ALL_IS}"]
-    blocks["Config"] = _config_lines(figures, encoding)
+    blocks["Config"] = _brief_config(figures, encoding)
     return [
         f"{'' if index else label:{_LABEL_WIDTH}}{line}"
         for label, lines in blocks.items()
@@ -78,7 +77,7 @@ def about_lines(figures: Figures, encoding: str) -> list[str]:
     ]
 
 
-def _config_lines(figures: Figures, encoding: str) -> list[str]:
+def _brief_config(figures: Figures, encoding: str) -> list[str]:
     own = [printable(f"{name}={value}", encoding) for name, value in settings_of(figures.own_config).items()]
     lines, shown = _filled(own, "  ", _MAX_LINES)
     amounts = ((len(own) - shown, "more"), (len(trainer_settings(figures)), "from the trainer"))
@@ -88,7 +87,7 @@ def _config_lines(figures: Figures, encoding: str) -> list[str]:
 
 
 def _filled(items: Sequence[str], gap: str, most: int | None = None) -> tuple[list[str], int]:
-    """At most this many lines, with no item split between two; and the number of items in them."""
+    """Pack whole items into at most `most` lines. Returns the lines, and how many items fitted."""
     lines: list[str] = []
     for index, item in enumerate(items):
         if lines and width(lines[-1] + gap + item) <= _ROOM:
@@ -113,7 +112,7 @@ def comparable_facts(about: About) -> dict[str, str]:
 
 
 def _options(arguments: Sequence[str]) -> dict[str, str]:
-    """The words after each flag or `name=`. Those that follow neither come under `Arguments`."""
+    """Each option of a command line, with its value. Positional words come under `Arguments`."""
     found: dict[str, list[str]] = {}
     flag = "Arguments"
     for word in arguments:
@@ -133,3 +132,23 @@ def differing(sides: Sequence[Mapping[str, str]]) -> list[str]:
     """The names whose values are not the same on all sides."""
     names = dict.fromkeys(name for side in sides for name in side)
     return [name for name in names if len({side.get(name) for side in sides}) > 1]
+
+
+def config_lines(config: Mapping[str, Any], encoding: str, columns: int = PAGE_WIDTH) -> list[str]:
+    """`name=value`, as many to a line as fit. No value is cut or split, so each can be searched for."""
+    lines = ["profilekit: config"]
+    for name, value in _config_entries(config):
+        text = "  " + printable(f"{name}={value}", encoding)
+        if width(lines[-1] + text) > columns:
+            lines.append("")
+        lines[-1] += text
+    return lines
+
+
+def _config_entries(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each name and value, with nested names joined by dots."""
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from _config_entries(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -14,7 +14,7 @@ _DAY = 24 * _HOUR
 
 
 def percent(done: int, total: int) -> str:
-    """Rounded down, so that 100% means finished."""
+    """The progress as a percentage, rounded down so that 100% means finished."""
     return f"{min(100, 100 * done // total)}%"
 
 
@@ -59,7 +59,7 @@ def finish_time(figures: Figures, encoding: str) -> str | None:
     return printable(time.strftime(f"{day}%H:%M", end), encoding)
 
 
-def verdict(deadline: Deadline, total_steps: int) -> str:
+def deadline_text(deadline: Deadline, total_steps: int) -> str:
     if deadline.fits:
         return f"will finish within the time limit, which is {units.clock_span(deadline.seconds_left)} away"
     miss = f"will miss the time limit by {units.clock_span(max(1.0, deadline.overrun or 0.0))}"
@@ -74,7 +74,7 @@ _SEPARATOR = " | "
 def progress_line(
     figures: Figures, encoding: str = "ascii", columns: int | None = None, details: Iterable[str] = ()
 ) -> str:
-    """ASCII unless told otherwise, as the text may be bound for any stream."""
+    """A report on one line, less whatever does not fit. It is ASCII unless an encoding is given."""
     total, finish = figures.total_steps, finish_time(figures, encoding)
     parts = {
         "step": f"Step {units.steps(figures.step, total)}",

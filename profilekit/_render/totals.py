@@ -1,9 +1,8 @@
-"""The totals and the config as plain text, within 80 columns."""
+"""The totals as plain text, within 80 columns."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from wcwidth import wrap
 
@@ -48,13 +47,13 @@ def wrapped(lines: Iterable[str], encoding: str) -> list[str]:
 
 
 def ending_lines(figures: Figures) -> list[str]:
-    """The line that a signal found the program at."""
+    """The line of code at which a signal found the program, if one did."""
     line = figures.ending.line if figures.ending else None
     return [f"{' ' * len('profilekit:')} at {line_label(line)}"] if line else []
 
 
 def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDTH) -> list[str]:
-    """Why, at which step and where. The elapsed time moves to a second line if it must."""
+    """Why the run ended, at which step and in which section. It takes two lines if one is too narrow."""
     ending = figures.ending
     what = f"profilekit: {shorten(printable(ending.reason, encoding), 24) if ending else 'running'}"
     if figures.step or figures.total_steps:
@@ -77,23 +76,3 @@ def headline(figures: Figures, encoding: str = "utf-8", columns: int = PAGE_WIDT
 
 def place_text(place: Place) -> str:
     return f"{units.duration(place.seconds)} into {path_label(place.path)}"
-
-
-def config_lines(config: Mapping[str, Any], encoding: str, columns: int = PAGE_WIDTH) -> list[str]:
-    """`name=value`, as many to a line as fit. No value is cut or split, so each can be searched for."""
-    lines = ["profilekit: config"]
-    for name, value in config_entries(config):
-        text = "  " + printable(f"{name}={value}", encoding)
-        if width(lines[-1] + text) > columns:
-            lines.append("")
-        lines[-1] += text
-    return lines
-
-
-def config_entries(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested names are joined with dots."""
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from config_entries(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value

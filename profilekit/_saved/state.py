@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from .._data import codec
 from .._data.about import About
-from .._data.figures import Interval, Point
-from .._data.maps import FrozenMap
+from .._data.figures import Figures, Interval, Point
+from .._data.keys import Path
+from .._data.maps import FrozenMap, PathMap
+from .._data.tallies import Section
 from .._eta import Estimator, Pause
 from .._snapshot import Snapshot
 
@@ -20,8 +22,9 @@ class State(NamedTuple):
     figures: Snapshot
     estimator: Estimator | None = None
     by_hand: bool = False
+    """Whether the program counts its steps with `step()`."""
     pauses: Sequence[Pause] = ()
-    """Those since the last step, which the estimator has not been given yet."""
+    """The pauses since the last step, which the estimator has not been given yet."""
 
     @classmethod
     def from_dict(cls, data: object) -> State:
@@ -44,9 +47,9 @@ class State(NamedTuple):
         return cls(figures, estimator, bool(resume.get("steps_by_hand")))
 
     def for_plan(self, total_steps: int | None, steps_per_epoch: int | None) -> State:
-        """The same point in the epochs, if they now have another number of steps.
+        """Renumber the steps if an epoch now has another number of them, keeping the place in the epochs.
 
-        A plan with the same total is counted in steps and not in epochs, so its step stands.
+        If the total is unchanged, the run is taken to be planned in steps, and nothing is renumbered.
         """
         figures, marks, before = self.figures, self.figures.loop_marks, self.figures.steps_per_epoch
         if not before or not steps_per_epoch or steps_per_epoch == before:
@@ -78,6 +81,24 @@ class State(NamedTuple):
         )
         return self._replace(
             figures=figures, estimator=self.estimator and self.estimator.renumbered(new_step)
+        )
+
+    def totals(self) -> Figures:
+        """What a resumed run starts from. A section that was open keeps its time, and finishes no call."""
+
+        def closed(sections: Mapping[Path, Section]) -> PathMap[Section]:
+            return PathMap(
+                (path, replace(each, open_calls=0, open_time=0.0)) for path, each in sections.items()
+            )
+
+        saved = self.figures
+        return Figures(
+            step=saved.step,
+            elapsed=saved.elapsed,
+            foreground=closed(saved.foreground),
+            background=closed(saved.background),
+            values=saved.values,
+            units=saved.units,
         )
 
     def to_dict(self) -> dict[str, Any]:

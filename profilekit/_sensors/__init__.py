@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from types import BuiltinFunctionType
+from typing import Any, TypeVar
 
 from .._data.figures import Ending, Figures
+from .._errors import reraise_if_from_handler
+from .._notices import warn_of_failure
 from .._snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+def is_real_clock(clock: Callable[[], float]) -> bool:
+    """Whether it is one of `time`'s clocks. The program's own may be simulated."""
+    return isinstance(clock, BuiltinFunctionType)
 
 
 @dataclass
@@ -20,7 +31,7 @@ class Reading:
     fields: dict[str, Any] = field(default_factory=dict)
     """Fields of `Figures` that a sensor has set."""
     resources: dict[str, Any] = field(default_factory=dict)
-    """And of its `Resources`."""
+    """Fields of `Resources` that a sensor has set."""
     others: list[Figures] = field(default_factory=list)
     """Other processes' sections, values and units, which are added to the run's."""
 
@@ -42,17 +53,84 @@ class Sensor:
         return snapshot
 
     def running_totals(self) -> dict[str, Any]:
-        """Fields of a `Point` of the history."""
+        """Its totals so far, as fields of the next `Point` of the run's history."""
         return {}
 
     def restore(self, saved: Figures) -> None:
-        """A loaded state has replaced all that was recorded."""
+        """Called when a loaded state has replaced all that was recorded."""
 
     def leave_out(self, since: float) -> None:
-        """The elapsed time has been set back to this, as the program was idle."""
+        """Called when idle time has been taken out of the run, which set the elapsed time back to `since`."""
 
     def release(self) -> None:
         """The run is over: give back whatever was taken."""
 
     def release_in_child(self) -> None:
         """The process has forked: give back what the child inherited, and touch nothing of the parent's."""
+
+
+class Sensors:
+    """A run's sensors, called in the order in which they were added.
+
+    One that fails during a snapshot is reported and removed, and the other figures go on.
+    """
+
+    def __init__(self, *sensors: Sensor) -> None:
+        # It is replaced and never changed, since another thread may be going through it.
+        self._sensors = sensors
+
+    def add(self, sensor: Sensor) -> None:
+        if sensor not in self._sensors:
+            self._sensors += (sensor,)
+
+    def remove(self, sensor: Sensor) -> None:
+        self._sensors = tuple(other for other in self._sensors if other is not sensor)
+        sensor.release()
+
+    @property
+    def due_step(self) -> float:
+        return min([math.inf, *(sensor.due_step for sensor in self._sensors)])
+
+    def poll(self, elapsed: float, stepped: bool) -> None:
+        for sensor in self._sensors:
+            sensor.poll(elapsed, stepped)
+
+    def read(self, ending: Ending | None, may_wait: bool) -> Reading:
+        reading = Reading(ending, may_wait)
+        for sensor in self._sensors:
+            self._guarded(sensor, sensor.read, reading)
+        return reading
+
+    def complete(self, snapshot: Snapshot) -> Snapshot:
+        for sensor in self._sensors:
+            snapshot = self._guarded(sensor, sensor.complete, snapshot) or snapshot
+        return snapshot
+
+    def running_totals(self) -> dict[str, Any]:
+        return {name: total for sensor in self._sensors for name, total in sensor.running_totals().items()}
+
+    def restore(self, saved: Figures) -> None:
+        for sensor in self._sensors:
+            sensor.restore(saved)
+
+    def leave_out(self, since: float) -> None:
+        for sensor in self._sensors:
+            sensor.leave_out(since)
+
+    def release(self) -> None:
+        for sensor in self._sensors:
+            self.remove(sensor)
+
+    def release_in_child(self) -> None:
+        sensors, self._sensors = self._sensors, ()
+        for sensor in sensors:
+            sensor.release_in_child()
+
+    def _guarded(self, sensor: Sensor, method: Callable[[Any], T], argument: object) -> T | None:
+        try:
+            return method(argument)
+        except Exception as error:
+            reraise_if_from_handler(error)
+            self.remove(sensor)
+            warn_of_failure(f"{type(sensor).__name__} failed and is now off", error)
+            return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from types import BuiltinFunctionType
 
 from .._data.figures import Figures
 from .._data.maps import PathMap
@@ -16,7 +15,7 @@ from .._record.observers import Observer
 from .._record.registry import Registry
 from .._record.timers import Stack, Timer
 from .._snapshot import Snapshot
-from . import Reading, Sensor
+from . import Reading, Sensor, is_real_clock
 from .events import Events
 from .nvml import Utilisation
 
@@ -25,14 +24,15 @@ if sys.platform != "win32":
 
 # At a normal end the device may still be working through its queue.
 _FINAL_PATIENCE = 10.0
-# Until this step the device's busy share is that of warming up.
+# The busy share leaves out this many first steps, which are warm-up.
 _STEPS_OF_WARM_UP = 3
 _MEMORY_GAP = 1.0
+# At this many steps we check whether JAX is still computing when the step ends.
 _LOOKS_AT_JAX = 8
 
 
 class DeviceSensor(Sensor):
-    """Turns itself on once the program uses CUDA."""
+    """Gives device times, GPU use and peak memory. Its GPU parts start once the program uses CUDA."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -44,7 +44,7 @@ class DeviceSensor(Sensor):
         self._restored: PathMap[Section] = PathMap()
         self._is_warm = self._jax_runs_ahead = False
         self._looks_at_jax, self._next_memory = 0, 0.0
-        # Bytes that torch has allocated on the device: now, at most, and at the most that it could.
+        # Bytes that torch has allocated on the device: now, at the peak, and the limit.
         self.memory: int | None = None
         self._peak_memory: int | None = None
         self._memory_limit: int | None = None
@@ -89,9 +89,7 @@ class DeviceSensor(Sensor):
             self._device, self._utilisation = device, None
             with ignoring(AttributeError):
                 properties = cuda.get_device_properties(device)
-                self._utilisation = Utilisation(
-                    properties, isinstance(self._registry.clock, BuiltinFunctionType)
-                )
+                self._utilisation = Utilisation(properties, is_real_clock(self._registry.clock))
                 self._memory_limit = properties.total_memory
                 self._memory_limit = int(self._memory_limit * cuda.get_per_process_memory_fraction(device))
         if self._utilisation is not None:
@@ -99,18 +97,18 @@ class DeviceSensor(Sensor):
             if stepped and not self._is_warm:
                 self._is_warm = self._registry.progress.count >= _STEPS_OF_WARM_UP
                 self._utilisation.restart()
-        if stepped and elapsed >= self._next_memory:  # at a step's end it is the same part of each step
+        if stepped and elapsed >= self._next_memory:  # only at a step's end, so that readings compare
             self._next_memory = elapsed + min(_MEMORY_GAP, elapsed / 100)
             with ignoring(AttributeError):
                 self.memory = cuda.memory_allocated(device)
             self._read_peak(device)
 
     def _read_peak(self, device: int) -> None:
-        """It is kept as a maximum, since programs reset torch's own."""
+        """Update our own peak of device memory, since programs reset torch's."""
         self._peak_memory = max(self._peak_memory or 0, initialised("cuda").max_memory_allocated(device))
 
     def read(self, reading: Reading) -> None:
-        """Only the foreground thread touches the device, so the totals on a signal never do."""
+        """Add its figures. Only the foreground thread asks the device, so a signal's totals never do."""
         if (events := self._events) is not None:
             try:
                 if events.is_usable and events.device is not None:
@@ -155,7 +153,7 @@ class DeviceSensor(Sensor):
 
 
 def _peak_memory() -> int | None:
-    """Of this process, in bytes."""
+    """This process's peak resident memory, in bytes."""
     if sys.platform == "win32":
         return None
     # On Linux, getrusage starts from the peak of whatever launched the process.

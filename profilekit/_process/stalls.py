@@ -1,72 +1,25 @@
-"""The thread that checks on the run while the program may be stuck, and its check for stalls."""
+"""Telling the user when the run has stopped advancing, and where it is stuck."""
 
 from __future__ import annotations
 
-import math
 import threading
-import time
-from collections.abc import Callable
 
 from .._data.figures import Place
 from .._data.keys import DATA_LOAD
-from .._errors import ignoring
 from .._record.stacks import ThreadState
 from .._record.timers import Timer
 from .._render import units
 from .._render.totals import place_text
 from .._run import Run
 from .._sensors import frames
-from .._threads import HiddenThread, native
+from .._threads import HiddenThread
 
-# A check does its work, and returns the seconds until it wants to be called again.
-Check = Callable[[], float]
-
-_AFTER_FAILURE = 1.0
-
-
-class Watcher:
-    """Calls each check when it is due, on one hidden thread."""
-
-    def __init__(self) -> None:
-        self._wakeup = native.allocate_lock()
-        self._wakeup.acquire()
-        self._stopped = False
-        self._thread: HiddenThread | None = None
-
-    def start(self, checks: list[Check]) -> None:
-        """Raises RuntimeError if no thread can be started."""
-        self._thread = HiddenThread(lambda: self._watch(checks))
-
-    def wake(self) -> None:
-        """Have every check called now. A signal handler may call this."""
-        with ignoring(RuntimeError):  # it has been woken already
-            self._wakeup.release()
-
-    def stop(self) -> None:
-        self._stopped = True
-        self.wake()
-        if self._thread is not None:
-            self._thread.join(1.0)
-
-    def _watch(self, checks: list[Check]) -> None:
-        due = [-math.inf] * len(checks)
-        while not self._stopped:
-            for index, check in enumerate(checks):
-                if time.monotonic() >= due[index] and not self._stopped:
-                    try:
-                        gap = check()
-                    except Exception:
-                        gap = _AFTER_FAILURE
-                    due[index] = time.monotonic() + gap
-            if self._wakeup.acquire(timeout=max(0.0, min(due) - time.monotonic())):
-                due = [-math.inf] * len(checks)
-
-
-# By default a stall is this long, and this many times any earlier wait.
+# By default, a wait is a stall if it lasts this many seconds and this many times any earlier wait.
 _SHORTEST = 120.0
 _TIMES_LONGEST_WAIT = 5
 # A section that has never closed has no usual length, and may be a first validation or save.
 _SHORTEST_IN_NEW_SECTION = 600.0
+# Even with `stall_seconds`, a section may take this many times its median.
 _TIMES_USUAL_LENGTH = 2
 
 
@@ -82,7 +35,7 @@ class Stalls:
         self._began = run.registry.clock()
 
     def check(self) -> float:
-        """A check for the watcher thread."""
+        """Look once, on the watcher thread. Returns the seconds until the next look."""
         if (thread := self._run.registry.stacks.foreground) is not None and self._run.is_active:
             self._check(thread)
         if self._run.is_active and not (self._run.steps_taken or self._has_told_of_start or self._stalled):
@@ -90,7 +43,7 @@ class Stalls:
         return min(1.0, self._fixed / 4) if self._fixed else 1.0
 
     def _check_start(self, thread: ThreadState | None) -> None:
-        """A first step may compile for as long as it likes, but the user should hear where it is."""
+        """Say where a slow first step is. It may be compiling, so it is not called a stall."""
         run, registry = self._run, self._run.registry
         now, top = registry.clock(), registry.foreground_top
         # A first fetch that hangs is a stall.
@@ -108,9 +61,8 @@ class Stalls:
         now, latest = registry.clock(), max(thread.stack.last_closed, registry.progress.last_step_at)
         if latest != self._last_advance:
             if self._stalled:
-                self._say(
-                    f"resumed after {units.duration(latest - max(self._last_advance, self._expected_since))}"
-                )
+                stalled_for = latest - max(self._last_advance, self._expected_since)
+                self._say(f"resumed after {units.duration(stalled_for)}")
             self._last_advance, self._stalled = latest, False
             self._longest_wait, self._wait = max(self._longest_wait, self._wait), 0.0
         if self._stalled:
@@ -126,6 +78,7 @@ class Stalls:
             self._wait = wait
 
     def _should_advance(self, thread: ThreadState) -> bool:
+        """Whether sections should be closing now: the loop has begun, has not ended, and is not idle."""
         run, top = self._run, thread.stack.top
         if run.total_steps and run.step >= run.total_steps:
             return False
@@ -137,6 +90,7 @@ class Stalls:
         return begun and not _is_idle(_stack(thread))
 
     def _threshold(self, thread: ThreadState) -> float:
+        """The seconds after which the current wait is a stall."""
         top = thread.stack.top
         # A section that encloses steps says nothing of how long one may take.
         between_steps = bool(top.path) and top.start >= self._run.registry.progress.last_step_at
@@ -159,7 +113,7 @@ def _stack(thread: ThreadState) -> list[frames.Frame]:
 
 
 def _is_idle(stack: list[frames.Frame]) -> bool:
-    """The loop's thread has ended, or waits at a prompt or for the next cell."""
+    """Whether the loop's thread has ended, or waits at a prompt, in a debugger or for the next cell."""
     names = {(frame.module.get("__name__"), frame.code.co_name) for frame in stack}
     modules = {str(module).partition(".")[0] for module, _ in names}
     running = {
