@@ -1,4 +1,4 @@
-"""Importing late, and hearing that the program is importing a library so that we need not be first."""
+"""Importing other libraries: late, or for an adapter; and hearing when the program imports one."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ from collections.abc import Callable
 
 from ._threads import signals_blocked
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def import_late(name: str) -> None:
-    """Signals wait meanwhile. An import may swallow a handler's exception, or start threads."""
+    """Import with signals blocked, since an import may swallow a handler's exception or start threads."""
     if name not in sys.modules:
         with signals_blocked():
             importlib.import_module(name)
@@ -41,3 +45,18 @@ def _listen_at(folder: str, callback: Callable[[], object]) -> bool:
 
     vars(finder)["find_spec"] = call_and_find
     return True
+
+
+def require(extra: str, *modules: str) -> Any:
+    """Import the first of these modules that is installed, or raise an error that names the extra."""
+    for name in modules:
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise  # it is there, but something that it needs is not
+    raise ModuleNotFoundError(
+        f"profilekit.integrations.{extra} needs {extra}: "
+        f'run `pip install {extra}`, or `pip install ".[{extra}]"` in a clone of profilekit',
+        name=modules[0],
+    )

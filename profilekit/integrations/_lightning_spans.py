@@ -1,7 +1,7 @@
-"""Hearing of what Lightning has no callback hook for: fetches and checkpoints.
+"""Timing what Lightning has no callback hook for: fetches and checkpoints.
 
-It tells the trainer's profiler where each begins and ends, so we listen in there. The first start of the
-training loader comes before any of that, just after the strategy has been shown the loader.
+Lightning tells the trainer's profiler when each begins and ends, so we wrap that profiler. It says nothing of
+the training loader's first start, which follows the strategy's `process_dataloader`; so we wrap that too.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 from .._data.keys import Stat
 from .._record.compilers import skip, when_compiled
-from ._training import Training
+from ._training import Patches, Training
 
 _SECTIONS = {
     "[_TrainingEpochLoop].train_dataloader_next": Stat.DATA_LOAD,
@@ -25,7 +25,7 @@ _VALIDATION = "[LightningModule]{}.on_validation_model_zero_grad"
 
 
 class Spans:
-    """`running` gives the run, and begins it if need be."""
+    """Wraps a trainer's profiler for one fit. `running` gives the training, and begins it if need be."""
 
     def __init__(self, trainer: Any, running: Callable[[], Training | None]) -> None:
         self._trainer, self._running = trainer, running
@@ -35,20 +35,13 @@ class Spans:
         self._start: Callable[[str], None] = trainer.profiler.start
         self._stop: Callable[[str], None] = trainer.profiler.stop
         self._process_dataloader: Callable[[Any], Any] = trainer.strategy.process_dataloader
-        heard = (
-            (trainer.profiler, "start"),
-            (trainer.profiler, "stop"),
-            (trainer.strategy, "process_dataloader"),
-        )
-        self._replaced = [(holder, name, vars(holder).get(name)) for holder, name in heard]
-        for holder, name in heard:
-            setattr(holder, name, getattr(self, name))
+        self._patches = Patches()
+        self._patches.add(trainer.profiler, "start", self.start)
+        self._patches.add(trainer.profiler, "stop", self.stop)
+        self._patches.add(trainer.strategy, "process_dataloader", self.process_dataloader)
 
     def remove(self) -> None:
-        for holder, name, replaced in self._replaced:
-            vars(holder).pop(name, None)
-            if replaced is not None:
-                setattr(holder, name, replaced)
+        self._patches.remove_all()
 
     def process_dataloader(self, dataloader: Any) -> Any:
         processed = self._process_dataloader(dataloader)

@@ -21,16 +21,22 @@ from ._batches import BatchSizes
 
 F = TypeVar("F", bound=Callable[..., None])
 
-# The option with which `profilekit run` makes a callback. Such a one adds nothing to checkpoints.
+# The option that marks a callback as made by `profilekit run`. Such a callback adds nothing to checkpoints.
 ATTACHED = "_attached"
-# Its values. A training that the script repeats is only a part of the run.
+# Its values: the script trains once; or it trains in a loop, and each training is only a part of the run.
 ALONE, REPEATED = "alone", "repeated"
+
+
+def joins_run(attached: str) -> bool:
+    """Whether a callback with this value of `ATTACHED` records into the run that is under way."""
+    default = _default.default_run()
+    return default.run().is_active if attached == REPEATED else bool(attached) and default.is_started
 
 
 class Training:
     """The default run, from a trainer's first hook to its last."""
 
-    # A trainer that has run out of memory may begin again with a smaller batch, and tell no hook.
+    # The last run begun here. After running out of memory a trainer may start again, with no closing hook.
     _latest: ClassVar[Callable[[], Run | None]] = staticmethod(lambda: None)
 
     def __init__(
@@ -43,8 +49,8 @@ class Training:
         if (abandoned := Training._latest()) is not None:
             abandoned.give_totals(Ending("abandoned", failed=True))
         default = _default.default_run()
-        self._is_repeated = attached == REPEATED and default.run().is_active
-        self._is_joined = self._is_repeated or (bool(attached) and default.is_started)
+        self._is_joined = joins_run(attached)
+        self._is_repeated = self._is_joined and attached == REPEATED
         if self._is_joined:
             self.profiler, self._run = default.profiler(), default.run()
             self._run.registry.set_step_key(None)
@@ -54,7 +60,7 @@ class Training:
             self._run = default.run()
             Training._latest = weakref.ref(self._run)
         self._run.has_trainer = True
-        # The sections that we have opened, outermost first; and the seconds of calls that are to go on.
+        # The sections that we have opened, outermost first; and the seconds so far of each suspended call.
         self.open: list[KeyLike] = []
         self._earlier: dict[KeyLike, float] = {}
         self._batch_sizes = BatchSizes()
@@ -63,18 +69,18 @@ class Training:
                 self.profiler.load_state_dict(saved)
             except ValueError as error:
                 warn(f"{error}; the totals start afresh")
-        # A `start_step` of the user's own moves the count, and so does an earlier training in a joined run.
+        # How far our count is ahead of the trainer's: by the user's `start_step`, or an earlier training.
         self._ahead = max(0, self.step - position)
         if self._is_joined and self._ahead:
             self._run.mark_training(self.step)
-        self._idle_since = self._run.registry.clock()
+        self._guessed_at = self._run.registry.clock()
 
     @property
     def step(self) -> int:
         return self._run.step
 
     def state(self) -> dict[str, Any] | None:
-        """For the framework's checkpoint, which must be written whatever befalls us."""
+        """The run's state for the framework's checkpoint. None on a failure, which must not stop the save."""
         try:
             return self.profiler.state_dict()
         except Exception as error:
@@ -112,16 +118,17 @@ class Training:
             self._run.finish_after(error, "finished" if error is None else "exit")
 
     def finish_by_signal(self, name: str) -> None:
-        """For a framework that has handled the signal itself."""
+        """Give the totals for a signal that the framework has handled itself."""
         self._run.give_totals(Ending(name, failed=True))
 
     def reach(self, position: int) -> None:
-        """Steps that the program has counted itself are not counted again."""
+        """Count steps up to the trainer's position, less any that the program has counted itself."""
         behind = position + self._ahead - self.step
         if behind > 0:
             self.profiler.step(behind)
 
     def enter(self, key: KeyLike) -> None:
+        """Open this section, unless it is open."""
         if key not in self.open:
             self.open.append(key)
             self.profiler.tic(key)
@@ -147,18 +154,18 @@ class Training:
                 self._earlier[key] = self._earlier.get(key, 0.0) + seconds
 
     def leave_all(self) -> None:
-        """A section whose closing hook never came keeps its time, but finishes no call."""
+        """Suspend each section whose closing hook never came. It keeps its time, but counts no call."""
         for key in self.open[::-1]:
             self.suspend(key)
 
     def guess(self, key: KeyLike | None) -> None:
-        """No hook will say what begins now, until it has ended: see `correct`."""
-        self._idle_since = self._run.registry.clock()
+        """Open the section that probably begins now, where only its end has a hook. `correct` settles it."""
+        self._guessed_at = self._run.registry.clock()
         if key is not None:
             self.enter(key)
 
     def correct(self, key: KeyLike | None) -> None:
-        """What began at the guess was this, or nothing worth a section. It is left open."""
+        """Replace the last guess with this section, or with none. It stays open, as from the guess."""
         registry = self._run.registry
         if not self._run.is_active or key in self.open:
             return
@@ -167,7 +174,36 @@ class Training:
         self.leave_all()
         if key is not None:
             self.open.append(key)
-            registry.open_earlier(to_key(key), self._idle_since)
+            registry.open_earlier(to_key(key), self._guessed_at)
+
+
+class Patches:
+    """Methods that have been replaced on a framework's objects, by name."""
+
+    def __init__(self) -> None:
+        self._patches: dict[str, tuple[object, object, object]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._patches)
+
+    def add(self, owner: object, name: str, replacement: object) -> None:
+        self._patches[name] = owner, replacement, vars(owner).get(name)
+        vars(owner)[name] = replacement  # not `setattr`, because Keras tracks what is assigned
+
+    def remove(self, name: str) -> None:
+        """Put back what was there, unless the program has replaced ours since."""
+        if name not in self._patches:
+            return
+        owner, replacement, replaced = self._patches.pop(name)
+        if vars(owner).get(name) is replacement:
+            if replaced is None:
+                del vars(owner)[name]
+            else:
+                vars(owner)[name] = replaced
+
+    def remove_all(self) -> None:
+        for name in list(self._patches):
+            self.remove(name)
 
 
 class Adapter:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -19,9 +20,9 @@ import numpy as np
 from .. import _default
 from .._data.keys import Stat
 from .._errors import ignoring
+from .._imports import require
 from .._notices import warn
-from ._extras import require
-from ._training import REPEATED, Adapter, Training, hook
+from ._training import Adapter, Patches, Training, hook, joins_run
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,14 +55,13 @@ class ProfilekitCallback(Adapter, _keras.callbacks.Callback):  # type: ignore[mi
             return
         if earlier := getattr(vars(arguments["self"]).get("save"), "profilekit_fit", None):
             if earlier.callbacks is arguments["callbacks"] and earlier.training is None:
-                return  # the list has two of these callbacks, and the first one holds
+                return  # the list has two of these callbacks, and only the first one records
             earlier.unwrap()
         _Fit(arguments, (self.params or {}).get("steps"), self._begin)
 
     def _begin(self, position: int) -> tuple[Training, int]:
-        """Returns the run and the step that it is at."""
-        default = _default.default_run()
-        if (self._attached == REPEATED or (self._attached and default.is_started)) and default.run().step:
+        """Begin the training, and return it with the position to count from."""
+        if joins_run(self._attached) and _default.default_run().run().step:
             position = 0  # an earlier fit has counted the epochs before `initial_epoch`
         return self._start(position), position
 
@@ -99,11 +99,11 @@ class _Fit:
         # What the current call of `train_function` has been given, and how often it has asked.
         self._batches: list[Any] = []
         self._fetches = 0
-        self._wrapped: dict[str, tuple[Any, Any, Any]] = {}
+        self._patches = Patches()
         for name, before, after in (
             ("on_epoch_begin", self._begin_epoch, self._begin_pass),
             ("on_train_batch_begin", self._pause_fetch, self._wrap_step),
-            ("on_train_batch_end", self._end_step, self._begin_fetch),
+            ("on_train_batch_end", self._end_step, lambda: self._enter(Stat.DATA_LOAD)),
             ("on_epoch_end", self._end_pass, None),
             ("on_train_end", None, self._finish),
         ):
@@ -116,32 +116,23 @@ class _Fit:
     # Wrappers
 
     def _wrap(self, owner: Any, name: str, call: Callable[..., Any], *given: Any) -> None:
-        """It goes straight into the instance's dictionary, because Keras tracks what is assigned."""
+        """Replace a method with `call(original, *given, ...)`."""
         original = getattr(owner, name)
         wrapper = functools.partial(call, original, *given)
         vars(wrapper).update(__wrapped__=original, __name__=name, profilekit_fit=self)
-        self._wrapped[name] = owner, wrapper, vars(owner).get(name)
-        vars(owner)[name] = wrapper
-
-    def _restore(self, name: str) -> None:
-        owner, wrapper, replaced = self._wrapped.pop(name, (self, self, None))
-        if vars(owner).get(name) is wrapper:  # or else the program has put its own there since
-            if replaced is None:
-                del vars(owner)[name]
-            else:
-                vars(owner)[name] = replaced
+        self._patches.add(owner, name, wrapper)
 
     @hook
     def unwrap(self) -> None:
         """Remove the wrappers. One that the program has kept then only passes its calls on."""
-        for name in list(self._wrapped):
-            self._restore(name)
+        self._patches.remove_all()
         training, self.training, self._loader, self._batches = self.training, None, None, []
         if training:
             training.leave_all()
 
     def _call_hook(self, original: Any, before: Any, after: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._wrapped:
+        """Call one of the callback list's hooks, with our own work before and after it."""
+        if not self._patches:
             return original(*args, **kwargs)
         try:
             if before:
@@ -158,6 +149,7 @@ class _Fit:
             raise
 
     def _call_section(self, original: Any, key: Stat, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the model's `evaluate`, `save` or `save_weights` inside its section."""
         if (training := self.training) and threading.get_ident() != self._thread:
             with training.profiler.track(key):
                 return original(*args, **kwargs)
@@ -185,18 +177,18 @@ class _Fit:
         return original(*args, **kwargs)
 
     def _call_step(self, original: Any, /, *args: Any) -> Any:
-        """`train_function`. Its last argument is a list of batches, or an iterator to fetch them from."""
-        self._restore("train_function")
+        """Call `train_function`. Its last argument is a list of batches, or an iterator over them."""
+        self._patches.remove("train_function")
         self._batches, self._fetches = [], 0
         if self._is_jax and isinstance(args[-1], Iterator):
-            args = (*args[:-1], _Fetches(args[-1], self._fetch))
+            args = (*args[:-1], map(self._fetch, itertools.repeat(args[-1])))
             self._enter(Stat.TRAIN_STEP)
         else:
             self._begin_step(args[-1])
         try:
             return original(*args)
         except StopIteration:
-            self._run_dry()
+            self._end_of_data()
             raise
         except BaseException as error:
             self._fail(error)
@@ -226,7 +218,7 @@ class _Fit:
 
     @hook
     def _begin_epoch(self, epoch: int, logs: Any = None) -> None:
-        """The run begins here, since `BackupAndRestore` may change the first epoch until now."""
+        """Begin the run at the first epoch. Until then, `BackupAndRestore` may change which that is."""
         self._epochs_left = self._settings["epochs"] - epoch
         if self.training is None:
             self.training, self._position = self._begin(epoch * (self._per_epoch or 0))
@@ -255,7 +247,7 @@ class _Fit:
 
     @hook
     def _end_pass(self, *args: Any, **kwargs: Any) -> None:
-        """The epochs to come are taken to be as long as this one was."""
+        """End an epoch's training, and plan for the epochs to come to be as long."""
         if self._is_in_pass and (training := self.training):
             self._is_in_pass = False
             training.leave_all()
@@ -265,10 +257,6 @@ class _Fit:
                 self._plan()
 
     # Fetches. Between two batches Keras does nothing else, and on JAX it also fetches inside the step.
-
-    @hook
-    def _begin_fetch(self) -> None:
-        self._enter(Stat.DATA_LOAD)
 
     @hook
     def _pause_fetch(self, *args: Any, **kwargs: Any) -> None:
@@ -294,7 +282,7 @@ class _Fit:
                 self._batches.append(batch)
 
     @hook
-    def _run_dry(self) -> None:
+    def _end_of_data(self) -> None:
         if training := self.training:
             training.suspend(Stat.TRAIN_STEP)
             training.enter(Stat.DATA_LOAD)
@@ -303,7 +291,7 @@ class _Fit:
 
     @hook
     def _wrap_step(self) -> None:
-        """For one call only, because a callback may call `train_function` or replace it."""
+        """Wrap `train_function` for one call only, because a callback may call it or replace it."""
         if self.training:
             self._wrap(self._model, "train_function", self._call_step)
 
@@ -317,7 +305,7 @@ class _Fit:
 
     @hook
     def _end_step(self, batch: int, logs: Any = None) -> None:
-        """Steps are counted here, where JAX's state is back with the model and an exit leaves it whole."""
+        """Count the steps and their batches. By now JAX's state is back in the model, so exiting is safe."""
         if not (training := self.training):
             return
         batches, self._batches = self._batches, []
@@ -353,18 +341,10 @@ class _Fit:
 
     @hook
     def _unwrap_if_over(self) -> None:
-        """An exception may have ended the fit without passing through any wrapper."""
+        """Unwrap if the fit has ended, as it may by an exception that passed through no wrapper."""
         is_own_thread = threading.get_ident() == self._thread
         if is_own_thread and all(fit["callbacks"] is not self.callbacks for fit in _running_fits()):
             self.unwrap()
-
-
-class _Fetches(Iterator[Any]):
-    def __init__(self, iterator: Iterator[Any], fetch: Callable[[Iterator[Any]], Any]) -> None:
-        self._iterator, self._fetch = iterator, fetch
-
-    def __next__(self) -> Any:
-        return self._fetch(self._iterator)
 
 
 def _unstack(batches: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._data.config import plain_config
 from .._data.keys import Stat
+from .._imports import require
 from .._record.proxies import length_of
-from ._extras import require
 from ._lightning_spans import Spans
 from ._training import Adapter, Training, hook
 
@@ -37,7 +37,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
     """
 
     _spans: Spans | None = None
-    # The state that was loaded for the coming run, and the run that has ended.
+    # The state that a checkpoint gave for the coming run; and the last run, for a save after `fit`.
     _saved: object = None
     _ended: Training | None = None
 
@@ -67,7 +67,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
         self._training, self._spans = None, Spans(trainer, lambda: self._running(trainer))
 
     def _running(self, trainer: Any) -> Training | None:
-        """The run begins with the sanity check, or else as the training loader starts.
+        """The training, begun if need be: at the sanity check, or else as the training loader starts.
 
         By then the checkpoint is loaded, and Lightning has taken the signals that it wants.
         """
@@ -111,7 +111,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
             training.enter(Stat.TRAIN_STEP)
 
     def _begin_epoch(self, trainer: Any, training: Training) -> None:
-        """The length of an epoch may change, and that of a stream is known after the first."""
+        """Plan again, since an epoch's length may change, and a stream's is known only after one pass."""
         position, began_at = _position(trainer), self._epoch_began_at
         self._epoch_began_at = position
         per_epoch, seen = _steps_per_epoch(trainer), None if began_at is None else position - began_at
@@ -141,7 +141,7 @@ class ProfilekitCallback(Adapter, _Callback):  # type: ignore[misc]
                 batches = trainer.accumulate_grad_batches
                 training.profiler.record(Stat.LOSS, loss if batches == 1 else loss.detach() * batches)
             position = _position(trainer)
-            if not pl_module.automatic_optimization and trainer.max_steps > 0 and _is_round(position):
+            if not pl_module.automatic_optimization and trainer.max_steps > 0 and _is_power_of_two(position):
                 per_epoch = _steps_per_epoch(trainer)
                 _plan(trainer, training, 0, trainer.max_epochs, per_epoch)
             training.reach(position)
@@ -201,7 +201,7 @@ def _hyperparameters(trainer: Any) -> dict[str, Any]:
 
 
 def _position(trainer: Any) -> int:
-    """Under manual optimization a step is a batch, as `global_step` counts each optimizer apart."""
+    """The trainer's step. Under manual optimization it is the batch: `global_step` counts each optimizer."""
     if trainer.lightning_module.automatic_optimization:
         return int(trainer.global_step)
     return int(trainer.fit_loop.epoch_loop.batch_progress.total.processed)
@@ -212,8 +212,8 @@ def _steps_per_epoch(trainer: Any) -> int | None:
     return None if math.isinf(batches) else math.ceil(batches / trainer.accumulate_grad_batches)
 
 
-def _is_round(position: int) -> bool:
-    """A power of two: often at first, and then ever more seldom."""
+def _is_power_of_two(position: int) -> bool:
+    """True often at first, and then ever more seldom."""
     return position & (position - 1) == 0
 
 
@@ -225,7 +225,7 @@ def _plan(
     per_epoch: int | None,
     has_seen_epoch: bool = False,
 ) -> None:
-    """The run ends at whichever of the trainer's limits comes first."""
+    """Plan the run to end at `max_epochs` or `max_steps`, whichever comes first."""
     ends = []
     if per_epoch and trainer.max_epochs > 0:
         ends.append(done + epochs_left * per_epoch)

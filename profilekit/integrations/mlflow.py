@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from urllib.parse import urlparse
 
 from .._errors import ignoring
+from .._imports import require
 from .._notices import warn
 from .._output.outputs import Output
 from .._render.scalars import tracker_scalars
 from .._snapshot import Snapshot
 from .._threads import HiddenThread
-from ._extras import require
 
 __all__ = ["MLflow"]
 
@@ -35,7 +35,7 @@ _BACKLOG = 100
 class _Target(NamedTuple):
     uri: str
     run_id: str
-    # A run that ended before this time has nothing to do with the figures.
+    # Unix time. If the run ended before it, nothing is logged.
     open_since: float = 0.0
 
 
@@ -71,7 +71,7 @@ class MLflow(Output):
         log = functools.partial(
             _log, target, tracker_scalars(snapshot, separator="."), snapshot.step, time.time()
         )
-        # Nor has it locks: from a thread, we could show the program a file that is half written.
+        # The file store has no locks either, so from a thread we could show the program a half-written file.
         sender = None if urlparse(target.uri).scheme in ("", "file") else self._own_sender()
         if sender is None:
             log()
@@ -99,7 +99,7 @@ class MLflow(Output):
             return self._last
         if snapshot.ending is None:
             return None
-        if self._last is None and (run_id := _ended_run_id()):  # it may have lain between two reports
+        if self._last is None and (run_id := _ended_run_id()):  # it may have fitted between two reports
             return _Target(self._uri or _mlflow.get_tracking_uri(), run_id, snapshot.started_at or 0.0)
         return self._last
 
@@ -127,7 +127,7 @@ class _Sender:
             self._goes_on.put(True)
 
     def finish(self, seconds: float) -> bool:
-        """Let the thread end after the calls that wait. Say whether it has, within this time."""
+        """Let the thread end after the waiting calls, and say whether it did so within this time."""
         self._goes_on.put(False)
         return self._thread.join(seconds)
 
@@ -141,7 +141,7 @@ class _Sender:
 
 
 def _log(target: _Target, scalars: dict[str, float], step: int, now: float) -> None:
-    """Through a client, because `mlflow.log_metrics` makes a run if its thread has none."""
+    """Log through a client, because `mlflow.log_metrics` makes a new run if its thread has none."""
     client = _mlflow.MlflowClient(target.uri)
     if target.open_since and (client.get_run(target.run_id).info.end_time or 0) < target.open_since * 1000:
         return
@@ -159,7 +159,7 @@ def _active_run_id() -> str | None:
 
 
 def _ended_run_id() -> str | None:
-    """`mlflow.last_active_run()` would wait for the server, and knows only its own thread."""
+    """The run that ended last. `mlflow.last_active_run()` waits for the server, and knows only one thread."""
     with ignoring(AttributeError):
         ended = _fluent._last_active_run_id  # noqa: SLF001
         return next(filter(None, [ended.get(), *ended.get_all_thread_values().values()]), None)

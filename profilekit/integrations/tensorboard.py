@@ -8,9 +8,9 @@ import time
 import uuid
 from typing import Any, Protocol
 
+from .._imports import require
 from .._render.scalars import tracker_scalars
 from .._snapshot import Snapshot
-from ._extras import require
 
 __all__ = ["TensorBoard"]
 
@@ -41,7 +41,7 @@ class TensorBoard:
 
 
 class _EventFile:
-    """TensorBoard's own writers need a thread, which cannot be started for the totals at exit."""
+    """Writes an event file. TensorBoard's own writers need a thread, which cannot be started at exit."""
 
     def __init__(self, folder: str) -> None:
         if "://" in folder:

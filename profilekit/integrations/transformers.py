@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._data.keys import Stat
+from .._imports import require
 from .._record.proxies import length_of
-from ._extras import require
 from ._training import Adapter, hook
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _callbacks: Any = require("transformers", "transformers.trainer_callback")
 
 
 class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[misc]
-    """All but the keeping of state in checkpoints. `profilekit run` attaches this."""
+    """The callback without its state in checkpoints. `profilekit run` attaches this one."""
 
     def __init__(self, **options: Unpack[StartOptions]) -> None:
         super().__init__(options)
@@ -51,11 +51,11 @@ class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[mi
 
     @hook
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        self._turn(None, Stat.DATA_LOAD)
+        self._switch(None, Stat.DATA_LOAD)
 
     @hook
     def on_step_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        self._turn(Stat.DATA_LOAD, Stat.TRAIN_STEP)
+        self._switch(Stat.DATA_LOAD, Stat.TRAIN_STEP)
 
     @hook
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **context: Any) -> None:
@@ -80,7 +80,7 @@ class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[mi
         if training and logs and "loss" in logs:
             training.profiler.record(Stat.LOSS, logs["loss"])
             if Stat.TRAIN_STEP not in training.open:
-                self._turn(None, _next(control))
+                self._switch(None, _next(control))
 
     @hook
     def on_prediction_step(self, args: Any, state: Any, control: Any, **context: Any) -> None:
@@ -90,26 +90,27 @@ class StatelessCallback(Adapter, _callbacks.TrainerCallback):  # type: ignore[mi
     @hook
     def on_evaluate(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if (training := self._training) and Stat.TRAIN_STEP not in training.open:
-            self._turn(Stat.EVAL, _next(control))
+            self._switch(Stat.EVAL, _next(control))
 
     @hook
     def on_save(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        self._turn(Stat.CHECKPOINT, _next(control))
+        self._switch(Stat.CHECKPOINT, _next(control))
 
     @hook
     def on_epoch_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if training := self._training:
             training.suspend(Stat.TRAIN_STEP)  # it was stopped while accumulating
-        self._turn(None, _next(control, otherwise=None))
+        self._switch(None, _next(control, otherwise=None))
 
     @hook
     def on_train_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        self._turn(None, None)
+        self._switch(None, None)
         training, self._training = self._training, None
         if training:
             training.finish()
 
-    def _turn(self, ended: Stat | None, begins: Stat | None) -> None:
+    def _switch(self, ended: Stat | None, begins: Stat | None) -> None:
+        """Close the section that has turned out to be `ended`, and guess that `begins` comes next."""
         if training := self._training:
             training.correct(ended)
             if ended is not None:
@@ -129,24 +130,24 @@ class ProfilekitCallback(StatelessCallback, _callbacks.ExportableState):  # type
     _rebuilt = False
 
     def state(self) -> dict[str, Any]:
-        self._take_over()
+        self._recover_options()
         ProfilekitCallback._last_options = self._options
         run = self._training.state() if self._training else None
         return {"args": {}, "attributes": {"_rebuilt": True}, "run": run}
 
-    def _take_over(self) -> None:
+    def _recover_options(self) -> None:
         if self._rebuilt:
             self._rebuilt, self._options = False, self._last_options
 
     def _saved_run(self, state: Any) -> object:
-        self._take_over()
+        self._recover_options()
         # The trainer's next save fails if the checkpoint that it resumed from had no such entry.
         entry = state.stateful_callbacks.setdefault(type(self).__name__, {})
         return entry.get("run") if state.global_step and isinstance(entry, Mapping) else None
 
 
 def _steps_per_epoch(args: Any, state: Any, batches: int | None) -> int | None:
-    """Releases differ on whether an epoch's last few batches are a step. The trainer's total tells."""
+    """Steps in an epoch. Releases differ on whether its last few batches make one, so go by the total."""
     if not batches:
         return None
     exact = batches / args.gradient_accumulation_steps
@@ -155,7 +156,7 @@ def _steps_per_epoch(args: Any, state: Any, batches: int | None) -> int | None:
 
 
 def _next(control: Any, otherwise: Stat | None = Stat.DATA_LOAD) -> Stat | None:
-    """In the order in which the trainer looks at its flags."""
+    """The section that the trainer's flags call for next, checked in the trainer's own order."""
     if control.should_log:
         return None
     if control.should_evaluate:

@@ -10,10 +10,10 @@ from typing import Any
 
 from .._data.figures import Ending
 from .._errors import ignoring, reraise_if_from_handler
+from .._imports import require
 from .._process.family import is_shutting_down
 from .._render.scalars import CURVES, TOTALS, tracker_scalars
 from .._snapshot import Snapshot
-from ._extras import require
 
 __all__ = ["WandB"]
 
@@ -86,7 +86,7 @@ def _unpickle(run_id: str, run: bytes) -> WandB:
 
 
 def _means_finished(error: Exception) -> bool:
-    """After `finish()`, after `wandb.teardown()`, or after W&B's exit hook, which may run before ours."""
+    """Whether the error only says that W&B has ended: by `finish()`, `teardown()`, or its exit hook."""
     return (
         isinstance(error, _UsageError) or type(error).__name__ == "AlreadyJoinedError" or is_shutting_down()
     )
