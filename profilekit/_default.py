@@ -63,7 +63,7 @@ class _DefaultVerbs(Verbs):
         return super()._decorate(block, function, wait)
 
     def _report_for_workers_at_exit(self) -> None:
-        """A program may decorate nothing but what its workers call, and so never start a run."""
+        """Give totals at exit even if only workers call the decorated functions, and no run starts here."""
         from ._process import family
 
         def report() -> None:
@@ -86,7 +86,7 @@ def _explain_failed_start(error: Exception) -> None:
     try:
         from ._errors import reraise_if_from_handler
         from ._notices import warn_of_failure
-    except (ImportError, OSError, RecursionError):  # for the same reason, most likely
+    except (ImportError, OSError, RecursionError):  # most likely for the reason that the start failed
         return
     reraise_if_from_handler(error)
     warn_of_failure("cannot start, so nothing is timed", error)
@@ -140,7 +140,7 @@ def load_state_dict(state: object) -> None:
 
 
 def reset() -> None:
-    """Forget the default run without a word, as if the library were unused."""
+    """Drop the default run with no totals, as if the library were unused. The tests call this."""
     if verbs.loaded is not None:
         verbs.loaded.abandon()
     verbs.loaded = None
@@ -163,7 +163,7 @@ def _after_fork_in_child() -> None:
 
 @functools.cache
 def _register_parents_fork_hooks() -> None:
-    """Ours must run first and last, so they are registered after those of the modules that a run imports."""
+    """Register our hooks after `logging`'s, so that ours run first before a fork and last after it."""
     import logging  # noqa: F401
 
     if hasattr(os, "register_at_fork"):

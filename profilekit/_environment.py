@@ -21,7 +21,7 @@ def disabled() -> bool:
 
 
 def setting(name: str, parse: Callable[[str, str], T]) -> T | None:
-    """`parse(name, text)`. A bad value is reported and ignored: it must not stop a queued job."""
+    """A variable parsed by `parse(name, text)`. A bad value is reported and ignored, so a queued job runs."""
     if not text(name):
         return None
     try:

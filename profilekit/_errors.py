@@ -11,10 +11,10 @@ from types import FrameType, TracebackType
 
 
 def reraise_if_from_handler(error: BaseException) -> None:
-    """Call this first wherever an exception is kept from the program.
+    """Raise the error again if a signal handler raised it. Call this first wherever one is swallowed.
 
-    Python runs a signal handler in the middle of whatever code is running, ours too. What the
-    handler raises, such as an alarm's timeout, is meant for the program.
+    Python runs a signal handler in the middle of whatever code is running, ours too. What the handler raises,
+    such as an alarm's timeout, is meant for the program.
     """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(frames) < 2:
@@ -36,7 +36,7 @@ def _code_of(handler: object) -> object:
 
 
 def _was_given(frame: FrameType, argument: FrameType) -> bool:
-    """A handler is called with the frame that it interrupted, and hardly any other function is."""
+    """Whether a call got this frame as an argument, as a signal handler gets the one it interrupted."""
     names, star, _, values = inspect.getargvalues(frame)
     rest = values.get(star or "")
     given = [*map(values.get, names), *(rest if type(rest) is tuple else ())]

@@ -82,7 +82,7 @@ class Settings:
         self.device: bool | None = option("device", _flag)
         self.sync: bool | Callable[[], object] = option("sync", _flag_or_callable, False)
 
-        # None turns them off, as False and [] do.
+        # Here None is not the default: it turns signals off, as False and [] do.
         self.signals = _signals("signals", options.get("signals", True) or ())
         self.dump_signal: signal.Signals | None = option("dump_signal", _signal)
         self.stall_seconds: float | None = option("stall_seconds", _positive_seconds)
@@ -92,7 +92,7 @@ class Settings:
             self._read_environment()
 
     def for_worker(self) -> Settings:
-        """For a worker, which shows nothing and writes no dump: its parent does."""
+        """The settings of a worker, which shows nothing and writes no dump: its parent does."""
         settings = Settings(
             {"enabled": False, "outputs": [], "clock": self.clock, "device": False, "rank": 0}
         )
@@ -153,6 +153,7 @@ def _check_names(options: Mapping[str, Any], is_default: bool) -> None:
 
 
 def _plan(total: int | None, epochs: int | None, per_epoch: int | None) -> tuple[int | None, int | None]:
+    """`total_steps` and `steps_per_epoch`, from any two of the three."""
     if epochs is None:
         return total, per_epoch
     if per_epoch is None:

@@ -24,13 +24,13 @@ def write(stream: TextIO | None, text: str, patience: float = 1.0) -> None:
     file = _raw_file(stream)
     if file is not None and not _is_writable(file, patience):
         return
-    # Log capture may have replaced `write`; and only the stream knows if its byte-order mark is out.
+    # Use the stream's own `write` if log capture has replaced it, or if the encoding has a byte-order mark.
     if file is None or "write" in vars(stream) or "".encode(encoding):
         stream.write(data.decode(encoding))
         stream.flush()
         return
     # Bytes that a failed write leaves in the stream's buffer fail again when it is closed: that
-    # raises into the program, or makes its exit status 120. So go round the buffer.
+    # raises into the program, or makes its exit status 120. So bypass the buffer.
     stream.flush()
     while data and _is_writable(file, patience):
         # A pipe that polls as writable takes this much at once, and whole.

@@ -72,7 +72,7 @@ class HiddenThread:
 
 
 def reset_after_fork() -> None:
-    """Only the forking thread lives on in a child, and another may have held the lock."""
+    """In a child, forget the other threads and reset the lock, which one of them may have held."""
     _running.clear()
     remove_fork_filter()
     LOCK._at_fork_reinit()  # noqa: SLF001
@@ -144,10 +144,10 @@ def hide_from_fork_warning() -> None:
 
 
 def keep_fork_filter_if_needed() -> None:
-    """Some releases warn after this hook, when signals are no longer blocked.
+    """After a fork, leave a filter that hides one fork warning and then removes itself.
 
-    A handler's exception would be lost in Python code there. So the filter that stays for that one
-    warning is made of C functions only.
+    Some releases of Python warn after this hook, when signals are no longer blocked. A handler's exception
+    would be lost in Python code there, so this filter is made of C functions only.
     """
     if _FORK_FILTER in _filters():
         remove_fork_filter()
@@ -170,7 +170,7 @@ def _filters() -> list[object]:
 
 
 def _program_has_threads() -> bool:
-    """As Python counts them: with those that C libraries have started."""
+    """Whether there are threads besides ours. Like Python's own check, it counts those of C libraries."""
     try:
         return len(os.listdir("/proc/self/task")) > 1 + len(_running)
     except OSError:

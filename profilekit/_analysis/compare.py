@@ -25,7 +25,7 @@ class StepCost(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A side is `None` if that run lacks the section."""
+    """One cost in two runs. A side is `None` if that run lacks the section."""
 
     before: StepCost | None
     after: StepCost | None
@@ -56,7 +56,7 @@ class StepCosts(NamedTuple):
 
     @classmethod
     def of(cls, figures: Figures) -> StepCosts:
-        """The run must have a step."""
+        """The costs of a run, which must have taken a step."""
         loop = figures.loop
         in_loop = add_into({}, ((_portable(path), loop.total(path)) for path in figures.foreground))
         foreground = {
@@ -76,7 +76,7 @@ class StepCosts(NamedTuple):
 
 
 def common_unit(runs: Sequence[Figures]) -> str | None:
-    """The unit of work that they all count, if there is one. Tokens say more than samples of any length."""
+    """A unit of work that all the runs count, if any. Tokens are preferred, as samples vary in length."""
     shared = [
         name
         for name in runs[0].loop.units
@@ -86,7 +86,7 @@ def common_unit(runs: Sequence[Figures]) -> str | None:
 
 
 def overall_change(before: Figures, after: Figures, unit: str | None) -> Change:
-    """In time per unit of work; with no unit, in time per step."""
+    """The change in time per unit of work; with no unit, in time per step."""
 
     def cost(run: Figures) -> StepCost:
         whole, per_step = StepCosts.of(run).whole, run.loop.units[unit] / run.loop.steps if unit else 1
@@ -107,7 +107,7 @@ def line_costs(runs: Sequence[Figures]) -> dict[Line, list[StepCost | None]]:
 
 
 def _portable(path: Path) -> Path:
-    """An enum is the same one after it has moved to another module."""
+    """The path without its enums' modules, so that an enum still matches after it has moved."""
     return tuple(Key(key.label, key.origin.rpartition(":")[2]) for key in path)
 
 
@@ -116,7 +116,10 @@ def _portable_sections(sections: Mapping[Path, Section]) -> dict[Path, Section]:
 
 
 def _cost(section: Section, seconds: float, steps: int) -> StepCost:
-    """A call that was paid once would swamp the spread of the others, so the longest is then left out."""
+    """A section's cost per step, given its `seconds` in the loop.
+
+    If part of it lay outside the loop, its longest call is taken to be that part and left out of the error.
+    """
     is_whole = seconds >= section.total * (1 - 1e-9)
     histogram = section.histogram if is_whole else section.histogram.without_longest()
     return StepCost(seconds / steps, (histogram.deviation() or 0.0) * math.sqrt(section.count) / steps)

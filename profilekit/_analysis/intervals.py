@@ -13,6 +13,7 @@ _NO_VALUE = Value()
 
 
 def between(earlier: Figures, later: Figures) -> Interval:
+    """What happened from one snapshot to a later one, as a progress report shows it."""
     sections_before = dict(earlier.sections.items())
     laps = {}
     for path, now in later.sections.items():

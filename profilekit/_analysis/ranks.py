@@ -26,8 +26,8 @@ F = TypeVar("F", bound=Figures)
 def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
     """The lowest rank's figures, with `ranks` comparing it to the rest.
 
-    Once it has ended, a rank that has not is missing, though its last figures are still compared.
-    Without `expect_endings`, only ranks that were never heard from are.
+    A rank is missing if it was never heard from. With `expect_endings` it is also missing if the lowest rank
+    has ended and it has not, though its last figures are still compared.
     """
     each = sorted({figures.rank: figures for figures in snapshots}.values(), key=lambda figures: figures.rank)
     lead, each = each[0], list(map(_since_resume, each))
@@ -62,7 +62,7 @@ def merge(snapshots: Sequence[F], expect_endings: bool = True) -> F:
 
 
 def _since_resume(figures: F) -> F:
-    """What this rank recorded itself. Trainers save only rank 0's state, and give that to every rank."""
+    """The figures less what a resume loaded. Trainers save rank 0's state, and give it to every rank."""
     before = figures.resumed_from
     if before is None or figures.step <= before.step:
         return figures
@@ -100,7 +100,7 @@ def _spread(by_rank: dict[int, float]) -> Spread:
     return Spread(min(by_rank.values()), median(by_rank.values()), by_rank[slowest], slowest)
 
 
-# An excess must be this share of a step, this long per call, and this many standard errors.
+# A straggler's excess must be this share of a step, this long per call, and this many standard errors.
 _SHARE_OF_STEP = 0.05
 _PER_CALL = 0.002
 _STANDARD_ERRORS = 4
@@ -132,7 +132,7 @@ class _Rank:
         return sum(seconds for path, seconds in self.parts.items() if path in paths)
 
     def noise(self, path: Path) -> float:
-        """The standard error of a part. One long call, such as a warm-up, is about one of these."""
+        """The standard error of a part. One long call, such as a warm-up, shifts it by about this much."""
         section = self.sections.get(path)
         deviation = section.histogram.deviation() if section else 0.0
         if section is None or deviation is None:
@@ -141,14 +141,15 @@ class _Rank:
 
 
 def find_straggler(each: Sequence[Figures]) -> Straggler | None:
+    """The rank that is clearly slower than the others at work where ranks do not wait, if any."""
     ranks = [_Rank(figures) for figures in each if figures.step - figures.start_step >= _MIN_STEPS]
     if len(ranks) < 2:
         return None
     paths = {path for rank in ranks for path in rank.parts}
     collectives = {path for path in paths if any(_COLLECTIVE.search(key.label) for key in path)}
     waiting = collectives or {path for path in paths if path[-1:] == (TRAIN_STEP,)}
-    # Ranks never wait for each other in a loader, wherever their collectives are. They may well in
-    # untracked code, which is a suspect only if we know where they do wait.
+    # Ranks never wait for each other in a loader, so that is always a suspect. They may wait in
+    # untracked code, so that is a suspect only if the collectives are known to be elsewhere.
     candidates = [{path for path in paths if DATA_LOAD in path}, paths - waiting - {UNTRACKED}]
     if collectives:
         candidates.append(paths - waiting)
@@ -157,6 +158,7 @@ def find_straggler(each: Sequence[Figures]) -> Straggler | None:
 
 
 def _slowest(ranks: list[_Rank], busy: set[Path], waiting: set[Path]) -> Straggler | None:
+    """The rank that spends longest in the `busy` paths, if its excess is too large to be noise."""
     suspect = max(ranks, key=lambda rank: rank.sum(busy))
     others = [rank for rank in ranks if rank is not suspect]
 

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    """The script's exceptions and `sys.exit` pass through, so that Python ends as it would have."""
+    """Run the script. Its exceptions and `sys.exit` pass through, so that Python ends as it would have."""
     from .._default import default_run
 
     default_run()
@@ -94,6 +94,7 @@ def _request(arguments: argparse.Namespace) -> Request:
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `start()` that the command line sets."""
     from .._data.arguments import to_seconds, whole_number
     from .._options import parse_every
 

@@ -15,16 +15,17 @@ from pathlib import Path
 
 Command = Callable[[argparse.Namespace], int]
 
-PATH_HELP = "a dump, or a folder of dumps for its latest run"
-_BAD_INPUT = 2
+_PATH_HELP = "a dump, or a folder of dumps for its latest run"
+# Exit statuses.
+_SLOWER, _BAD_INPUT = 1, 2
 
 
 class Refusal(Exception):
     """The files are sound, but the command cannot do this with them."""
 
 
-def with_plain_errors(execute: Command) -> Command:
-    """A file that cannot be read or written gives one line and exit status 2."""
+def _with_plain_errors(execute: Command) -> Command:
+    """Turn a file that cannot be read or written into one line and exit status 2."""
 
     @functools.wraps(execute)
     def guarded(arguments: argparse.Namespace) -> int:
@@ -42,12 +43,10 @@ def with_plain_errors(execute: Command) -> Command:
     return guarded
 
 
-def terminal_encoding() -> str:
-    return sys.stdout.encoding
-
-
-def deliver(text: str, file: str | None = None, encoding: str = "utf-8", sources: Sequence[str] = ()) -> None:
-    """To the file, or else to standard output. `sources` are the paths that the text was made from."""
+def _deliver(
+    text: str, file: str | None = None, encoding: str = "utf-8", sources: Sequence[str] = ()
+) -> None:
+    """Write to the file, or else to standard output. The file may not be one of the `sources`."""
     content = f"{text}\n".encode(encoding)
     if file:
         if os.path.exists(file) and any(os.path.samefile(file, os.path.expanduser(each)) for each in sources):
@@ -72,27 +71,27 @@ def _format_of(file: str | None) -> str:
 
 
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
     parser.add_argument(
         "--format", choices=list(_BY_SUFFIX.values()), help="default: as FILE's suffix says, or else text"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
 
 
-@with_plain_errors
+@_with_plain_errors
 def show(arguments: argparse.Namespace) -> int:
     file = arguments.output
     form = arguments.format or _format_of(file)
-    encoding = terminal_encoding() if form == "text" and not file else "utf-8"
-    deliver(formatted(arguments.path, form, encoding), file, encoding, sources=[arguments.path])
+    encoding = sys.stdout.encoding if form == "text" and not file else "utf-8"
+    _deliver(_formatted(arguments.path, form, encoding), file, encoding, sources=[arguments.path])
     return 0
 
 
-def formatted(path: str, form: str, encoding: str) -> str:
+def _formatted(path: str, form: str, encoding: str) -> str:
     """A saved run in one of the formats of `show`."""
     from .._render.about import about_lines
     from .._render.html import page_html
-    from .._render.report import as_seen, csv_table, markdown_report, status_lines
+    from .._render.report import csv_table, markdown_report, status_lines, with_presumed_ending
     from .._render.totals import totals_table
     from .._saved.lineage import is_running
     from .._saved.loading import load, read_run
@@ -102,7 +101,7 @@ def formatted(path: str, form: str, encoding: str) -> str:
     snapshot = load(path)
     if form == "json":
         return json.dumps(snapshot.to_dict(), allow_nan=False)
-    snapshot = as_seen(snapshot, is_running(snapshot), time.time())
+    snapshot = with_presumed_ending(snapshot, is_running(snapshot), time.time())
     if form == "markdown":
         return markdown_report(snapshot)
     if form == "html":
@@ -115,11 +114,8 @@ def formatted(path: str, form: str, encoding: str) -> str:
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
-_SLOWER = 1
-
-
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("before", metavar="A", help=f"the baseline: {PATH_HELP}")
+    parser.add_argument("before", metavar="A", help=f"the baseline: {_PATH_HELP}")
     parser.add_argument("after", metavar="B", nargs="+", help="the run or runs to judge")
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="write here: Markdown for .md, a page for .html"
@@ -139,7 +135,7 @@ def _fraction(text: str) -> float:
     return float(match[1]) / 100
 
 
-@with_plain_errors
+@_with_plain_errors
 def compare(arguments: argparse.Namespace) -> int:
     from .._render.compare import NAMES, Comparison
     from .._saved.loading import load
@@ -152,26 +148,27 @@ def compare(arguments: argparse.Namespace) -> int:
         if run.step <= run.start_step:
             raise Refusal(f"{path}: the run has no steps, so it has no time per step")
     comparison = Comparison(paths, runs, arguments.fail_above)
-    form, encoding = _format_of(file), "utf-8" if file else terminal_encoding()
+    form, encoding = _format_of(file), "utf-8" if file else sys.stdout.encoding
     if form in ("csv", "json"):
         raise Refusal(f"{file}: a comparison can be written as .txt, .md or .html")
-    text = {"markdown": comparison.markdown, "html": comparison.html}.get(
-        form, lambda: comparison.text(encoding)
-    )()
-    deliver(text, file, encoding, sources=paths)
+    if form == "markdown":
+        text = comparison.markdown()
+    elif form == "html":
+        text = comparison.html()
+    else:
+        text = comparison.text(encoding)
+    _deliver(text, file, encoding, sources=paths)
     return _SLOWER if comparison.failed else 0
 
 
 def add_timeline_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
 
 
-@with_plain_errors
+@_with_plain_errors
 def timeline(arguments: argparse.Namespace) -> int:
-    import json
-
     from .._saved.traces import joined_trace
 
-    deliver(json.dumps(joined_trace(arguments.path)), arguments.output, sources=[arguments.path])
+    _deliver(json.dumps(joined_trace(arguments.path)), arguments.output, sources=[arguments.path])
     return 0

@@ -12,12 +12,12 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# It is given the script's code and its module's name, and returns the code to run.
+# Takes the script's code and its module's name, and returns the code to run.
 Prepare = Callable[[types.CodeType, str], types.CodeType] | None
 
 # What `python -m` calls.
 _run_module_as_main = vars(runpy)["_run_module_as_main"]
-# An emptied module's functions stop working, and ours are still on the stack.
+# Keeps our own `__main__` alive once the script has replaced it, since its code is still running.
 _former_mains: list[types.ModuleType] = []
 
 
@@ -36,6 +36,7 @@ def run_module(name: str, arguments: list[str], prepare: Prepare) -> None:
 
 
 def _prepare_next_module(prepare: Prepare, name: str) -> None:
+    """Pass the code of the next module that runpy runs through `prepare`."""
     run_code = vars(runpy)["_run_code"]
 
     def run_prepared(code: types.CodeType, *args: Any) -> Any:
@@ -47,7 +48,7 @@ def _prepare_next_module(prepare: Prepare, name: str) -> None:
 
 
 def run_path(path: str, arguments: list[str], prepare: Prepare) -> None:
-    """A source file; or a folder or zip file with a `__main__.py`."""
+    """Run a source file, or a folder or zip file with a `__main__.py`."""
     absolute = os.path.join(os.getcwd(), path)
     if pkgutil.get_importer(absolute) is not None:
         _become_main([path, *arguments], absolute, needs_folder=True)
@@ -64,6 +65,7 @@ def run_path(path: str, arguments: list[str], prepare: Prepare) -> None:
 
 
 def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> types.ModuleType:
+    """Give the script a fresh `__main__`, and the `sys.argv` and `sys.path` that Python would."""
     sys.argv[:] = argv
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         sys.path[0] = folder
@@ -78,7 +80,7 @@ def _become_main(argv: list[str], folder: str, needs_folder: bool = False) -> ty
 
 
 def hide_our_frames() -> None:
-    """Have the coming report of an uncaught exception leave out the launch and our wrappers."""
+    """Leave our launcher and wrappers out of the traceback that Python is about to print."""
     report = sys.excepthook
 
     def cleaned(trace: types.TracebackType | None) -> types.TracebackType | None:

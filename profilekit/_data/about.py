@@ -36,7 +36,7 @@ class About:
 
 
 def plain_arguments(words: Sequence[str]) -> tuple[str, ...]:
-    """Masked, and cut to the limits."""
+    """A command line with its secrets masked, cut to the limits."""
     if not words:
         return ()
     from .secrets import mask_arguments  # its patterns are slow to compile

@@ -8,6 +8,10 @@ import numbers
 import operator
 import re
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 Duration = float | str | datetime.timedelta
 
 _UNITS = {
@@ -31,7 +35,7 @@ _MAX_LENGTH = 100
 
 
 def to_seconds(name: str, duration: object) -> float:
-    """A finite duration from zero up. Errors begin with `name`."""
+    """A duration in seconds, finite and not negative. Error messages begin with `name`."""
     if isinstance(duration, datetime.timedelta):
         seconds = duration.total_seconds()
     elif isinstance(duration, str):
@@ -64,13 +68,8 @@ def _parse(name: str, typed: str) -> float:
     raise ValueError(f"{name}={typed!r:.120} is not a duration: {_FORMS}")
 
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-
 def whole_number(name: str, number: Any, least: int = 0) -> int:
-    """Takes any integer type, and floats such as `30e9` that are whole."""
+    """Check and convert any integer type, or a whole float such as `30e9`."""
     if isinstance(number, float):
         if not number.is_integer():
             raise ValueError(f"{name} must be a whole number, not {number!r}")

@@ -35,15 +35,16 @@ __all__ = ["Floats", "Integers", "as_array", "is_loaded", "load", "np"]
 
 
 def load() -> Any:
-    """Call this before a report can need numpy: the totals on a signal or at exit must import nothing."""
+    """Import numpy. Call it before a report needs it: the totals on a signal or at exit must not import."""
     import_late("numpy")
     return importlib.import_module("numpy")
 
 
 def is_loaded() -> bool:
+    """Whether numpy has been imported, and not just begun to be."""
     return "bincount" in getattr(sys.modules.get("numpy"), "__dict__", ())
 
 
 def as_array(floats: list[float]) -> Floats:
-    """Faster than `np.array`, which looks at each item twice."""
+    """A list as an array. It is faster than `np.array`, which looks at each item twice."""
     return np.frombuffer(struct.Struct(f"{len(floats)}d").pack(*floats))

@@ -46,7 +46,7 @@ class FormatError(ValueError):
 
 
 def encode(figures: Figures) -> dict[str, Any]:
-    # A trainer with an empty loader plans no steps, which is as good as no plan.
+    # A trainer with an empty loader plans zero steps. That is stored as no plan.
     plan = {"total_steps": figures.total_steps or None, "steps_per_epoch": figures.steps_per_epoch or None}
     return {"format": FORMAT, "version": VERSION, **_plain(figures), **plan}
 
@@ -73,7 +73,7 @@ def decode(data: object, kind: type[F]) -> F:
 
 
 def _check(figures: Figures) -> None:
-    """What the types alone do not say."""
+    """Raise FormatError for what the types allow but a real run cannot hold."""
     for name in ("total_steps", "steps_per_epoch", "world_size"):
         if getattr(figures, name) == 0:
             raise FormatError(f"{name}: expected 1 or more, found 0")
@@ -97,6 +97,7 @@ def _check(figures: Figures) -> None:
 
 
 def _plain(item: Any, signed: bool = False) -> Any:
+    """An item as JSON data. `signed` allows negative and non-finite floats."""
     if item is None or isinstance(item, str):
         return item
     if isinstance(item, float):
@@ -199,6 +200,7 @@ _SIMPLE: dict[Any, Decoder] = {
 
 @functools.cache
 def _decoder(kind: Any, signed: bool = False) -> Decoder:
+    """The function that checks JSON data against this annotation, and builds the value."""
     if kind in _SIMPLE:
         return _number if signed and kind is float else _SIMPLE[kind]
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -231,7 +233,7 @@ def _row_decoder(arguments: tuple[Any, ...], signed: bool) -> Decoder:
 
 
 def _dataclass_decoder(kind: Any) -> Decoder:
-    """A field that the data lacks takes its default, so adding one needs no new version."""
+    """The decoder of a dataclass. A missing field takes its default, so a new one needs no new version."""
     hints = typing.get_type_hints(kind)
     signed = _SIGNED.get(kind, ())
     decoders = {

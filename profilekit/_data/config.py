@@ -21,7 +21,7 @@ MAX_TEXT = 1_000
 # Text is masked before it is cut, since a cut can remove what shows a secret to be one.
 _TEXT_SEARCHED = 5 * MAX_TEXT
 
-# Another object's text may spell out secrets that it holds, under no name that we can see.
+# Objects from other modules are shown by class name only, since their text could hold a secret.
 _MODULES_SAFE_TO_PRINT = {"pathlib", "datetime", "decimal", "uuid", "numpy", "torch"}
 
 

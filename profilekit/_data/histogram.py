@@ -29,7 +29,7 @@ def _middle(bucket: int) -> float:
 
 
 class Histogram:
-    """Immutable. Holds the count of each bucket that is in use."""
+    """The count of each bucket that is in use. It is immutable."""
 
     __slots__ = ("_counts",)
 
@@ -42,7 +42,7 @@ class Histogram:
 
     @classmethod
     def of_array(cls, seconds: Floats, low: float, high: float) -> Histogram:
-        """For a large batch, given its minimum and maximum."""
+        """As `of`, but faster for a large batch. `low` and `high` are its minimum and maximum."""
         if low < _SHORTEST or high > _LONGEST:
             seconds = seconds.clip(_SHORTEST / 1.005, _LONGEST)
         first = max(0, bucket_of(low) - 1)  # numpy's logarithm may round the other way

@@ -44,7 +44,7 @@ POOLED = Key("(other)", "profilekit:pooled")
 
 _enum_names: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _enum_names[Stat] = "profilekit:Stat"
-_namesakes: dict[str, int] = {}
+_enums_with_name: dict[str, int] = {}
 
 
 def to_key(key: object) -> Key:
@@ -67,7 +67,7 @@ def _enum_name(kind: type) -> str:
         # A spawned worker imports the main module under another name.
         module = "__main__" if kind.__module__ == "__mp_main__" else kind.__module__
         name = f"{module}:{kind.__qualname__}"
-        copies = _namesakes[name] = _namesakes.get(name, 0) + 1
+        copies = _enums_with_name[name] = _enums_with_name.get(name, 0) + 1
         _enum_names[kind] = name if copies == 1 else f"{name}#{copies}"
     return _enum_names[kind]
 
@@ -75,8 +75,8 @@ def _enum_name(kind: type) -> str:
 def may_mean(wanted: Key, held: Key) -> bool:
     """Whether a look-up that found no exact key could mean this one.
 
-    A label stands for a member, for those who lack the enum; and an enum that was defined in the
-    main script is the same one when that script is imported.
+    A label matches a member, so that a dump can be read without its enum. An enum from `__main__` matches one
+    of the same name in any module, since the script may since have been imported.
     """
     if not wanted.origin:
         return wanted.label == held.label

@@ -18,7 +18,7 @@ NO_UNITS: FrozenMap[str, float] = FrozenMap()
 
 
 def ratio(amount: float, per: float) -> float | None:
-    """`None`, not zero or infinity, where there is nothing to divide by."""
+    """`amount / per`, or `None` if there is nothing to divide by."""
     quotient = amount / per if per > 0 else math.nan
     return quotient if math.isfinite(quotient) else None
 
@@ -68,13 +68,13 @@ class Section:
 
     @property
     def mean(self) -> float | None:
-        """Time per finished call. Time that belongs to no call cannot lift it above the longest."""
+        """Time per finished call. It is capped at `max`, since `total` may hold time that is in no call."""
         mean = ratio(self.total - self.open_time, self.count)
         return mean if mean is None or self.max is None else min(mean, self.max)
 
     @property
     def counted_total(self) -> float:
-        """What shares go by. On a GPU the host runs ahead, so only the device's time shows where it went."""
+        """The total that shares are taken from: the device's if there is one, since the host runs ahead."""
         return self.total if self.device_total is None else self.device_total
 
     @property
@@ -126,7 +126,7 @@ class Value:
 
     @classmethod
     def of(cls, batch: list[float]) -> Value:
-        """The batch must not be empty."""
+        """The figures of a batch, which must not be empty."""
         total = sum(batch)
         finite = batch if math.isfinite(total) else list(filter(math.isfinite, batch))
         low, high = min(finite, default=None), max(finite, default=None)
@@ -169,7 +169,11 @@ def arrange(sections: Mapping[Path, Section]) -> PathMap[Section]:
 def with_device_times(
     sections: PathMap[Section], excess: Mapping[Path, float], restored: PathMap[Section]
 ) -> PathMap[Section]:
-    """`excess` is each path's own time on the device less that on the host, since the figures `restored`."""
+    """Set each section's `device_total`.
+
+    `excess` is each path's own time on the device less that on the host. It covers only this process;
+    `restored` holds the figures that a resume loaded.
+    """
     inside: dict[Path, float] = {}
     for path, seconds in excess.items():
         add_into(inside, ((path[:depth], seconds) for depth in range(1, len(path) + 1)))

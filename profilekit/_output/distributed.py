@@ -20,7 +20,7 @@ from .._errors import ignoring
 from .._snapshot import Snapshot
 from .._threads import HiddenThread
 
-# Figures go to rank 0 all along, since a rank may be killed, or the store destroyed before the end.
+# Figures go to rank 0 throughout the run, since a rank may be killed, or the store destroyed before the end.
 _FIRST_GAP = 0.25
 _BACK_OFF = 1.3
 _LONGEST_GAP = 30.0
@@ -29,7 +29,7 @@ _PATIENCE = 3.0
 _PATIENCE_IN_FAILURE = 1.5
 
 # Ranks make the same runs in the same order, so a run's number names it in the store. Default runs
-# are counted apart, as one rank alone may well time something with a profiler of its own.
+# are numbered separately from the others, since a single rank may make a `Profiler` of its own.
 _runs_made: collections.Counter[str] = collections.Counter()
 
 
@@ -54,14 +54,14 @@ class DistributedJob:
 
     @property
     def name(self) -> str | None:
-        """What all ranks of this job have in common, and jobs that run beside it do not."""
+        """A name that all ranks of this job share, and that jobs running beside it do not."""
         launched = self._given_rank is None or self._exchange is not None
         return _launch_name(self.identity.world_size) if launched and self.identity.world_size > 1 else None
 
     def configure(self, rank: int | None, is_default: bool, has_outputs: bool) -> None:
-        """A given rank takes the process out of its job, unless the process group agrees with it."""
+        """Take new settings. A given `rank` takes the process out of its job, unless the group agrees."""
         self._given_rank = rank
-        # A library that times itself in silence has no business with the job's store.
+        # A profiler with no outputs is a library's, and stays out of the job's store.
         self._series = "default" if is_default else "own" if has_outputs else None
         self._group = self._exchange = None
         self._known_from_framework = False
@@ -69,7 +69,7 @@ class DistributedJob:
         self.update_identity()
 
     def update_identity(self) -> None:
-        """A process group may come after the run begins, and go before it ends."""
+        """Look up the rank again: a process group may be made after the run begins, or go before it ends."""
         if (torch := _torch_distributed()) is not None:
             if self._group is None or self._group() is not torch.group.WORLD:
                 self._group = weakref.ref(torch.group.WORLD)
@@ -101,6 +101,7 @@ class DistributedJob:
         return totals if self.identity.rank else merge([totals, *exchange.received()], exchange.is_working)
 
     def _adopt(self, identity: Identity) -> bool:
+        """Take a framework's identity, unless the user gave another rank. Say whether it was taken."""
         self._known_from_framework = True
         if self._given_rank in (None, identity.rank):
             self.identity = identity
@@ -128,7 +129,7 @@ def _torch_distributed() -> Any:
 
 
 def _jax_host() -> Identity | None:
-    """From JAX's private state: asking `jax.process_index()` too soon would start its backend."""
+    """This host's place in a JAX job. It reads private state, as `jax.process_index()` starts a backend."""
     state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     if state is not None and getattr(state, "client", None) is not None:
         return Identity(state.process_id, state.num_processes)
@@ -168,7 +169,7 @@ def _lightning_rank(world_size: int) -> int | None:
 
 
 def _launch_name(world_size: int) -> str:
-    # Each node's launcher may be an `srun` step of its own, and then the step tells nothing.
+    # If each node's launcher is an `srun` step of its own, the ranks do not share the step's id.
     tasks = _number("SLURM_STEP_NUM_TASKS")
     step_is_whole_job = tasks is None or tasks * (_number("LOCAL_WORLD_SIZE") or 1) >= world_size
     step = text("SLURM_STEP_ID") if step_is_whole_job else ""
@@ -181,7 +182,7 @@ def _number(name: str) -> int | None:
 
 
 def agree(name: str, proposal: str) -> str | None:
-    """The proposal of whichever rank came here first. No rank waits for another. None outside a job."""
+    """The value that the first rank to call this proposed; None outside a job. No rank waits for another."""
     torch = _torch_distributed()
     if torch is not None and torch.get_world_size() > 1:
         with ignoring(Exception):  # the getter is private, and the store may be gone
@@ -213,7 +214,7 @@ class StoreExchange:
 
     @property
     def is_working(self) -> bool:
-        """torchrun's agent hosts the store, or else rank 0 does while it has a group."""
+        """Whether the store is still there. torchrun's agent hosts it, or rank 0 while it has a group."""
         exists = text("TORCHELASTIC_USE_AGENT_STORE") == "True" or _torch_distributed() is not None
         return exists and not self._failed  # calls to a store that is gone would fill the log
 
@@ -255,6 +256,7 @@ class StoreExchange:
             self._failed = True
 
     def _fetch(self, until: float) -> None:
+        """Read the other ranks' messages, until each has sent its totals or the time is up."""
         waiting = list(range(1, self._identity.world_size))
         while True:
             for rank in waiting:

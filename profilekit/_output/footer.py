@@ -32,14 +32,14 @@ _LONGEST_LINE = 2000
 
 
 class Footer:
-    """A process has one, as two on a screen would draw over each other. `owner` is who has it."""
+    """The footer of the screen. A process has only one, and `owner` is the display that is using it."""
 
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._owner: object = None
         self._stream: TextIO | None = None
         self._lines: list[str] = []
-        self._taps = Taps(self._pass_on)
+        self._hooks = WriteHooks(self._write_for_program)
         self._open_line = ""  # what has been written since the last newline
         self._lock = threading.RLock()
         self._busy = False
@@ -50,18 +50,18 @@ class Footer:
         return self._owner
 
     def show(self, owner: object, stream: TextIO, lines: list[str]) -> None:
-        with self._turn() as mine:
-            if mine:
+        with self._exclusive() as may_draw:
+            if may_draw:
                 if stream is not self._stream:
                     self._draw([])
                 self._owner, self._stream, self._lines = owner, stream, lines
                 for each in (stream, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                     if each is not None and is_terminal(each):
-                        self._taps.attach(each)
+                        self._hooks.attach(each)
                 self._draw(lines)
 
     def leave(self, lines: list[str] | None = None) -> None:
-        """Print these lines, or else the footer's own, for good; and give the streams back."""
+        """Print these lines, or else the footer's own, as ordinary output, and stop drawing."""
         stream, kept = self._stream, self._lines if lines is None else lines
         self._lines = []
         try:
@@ -69,7 +69,7 @@ class Footer:
         finally:
             self._owner = self._stream = None
             self._open_line = ""
-            self._taps.detach_all()
+            self._hooks.detach_all()
 
     def print(self, stream: TextIO | None, lines: list[str]) -> None:
         """Write whole lines to any stream, clear of the footer and of the program's bars."""
@@ -78,17 +78,17 @@ class Footer:
             if self.owner is None or stream is None or not is_terminal(stream):
                 write(stream, text)
                 return
-            with self._turn() as mine:
+            with self._exclusive() as may_draw:
                 self._draw([])
                 if text:
-                    self._taps.flush()
+                    self._hooks.flush()
                     write(stream, self._fresh_line(stream) + text)
                     self._open_line = ""
-                if mine and self._lines:
+                if may_draw and self._lines:
                     self._draw(self._lines)
 
     def _notice_fork(self) -> None:
-        """A child still erases the footer from under what it prints, but leaves drawing to its parent."""
+        """In a forked child, stop drawing. The child still erases the footer from under what it prints."""
         if self._pid != os.getpid():
             self._pid, self._owner, self._lines = os.getpid(), None, []
             self._lock, self._busy = threading.RLock(), False
@@ -100,10 +100,10 @@ class Footer:
         # There may be unseen text: a screen's width of spaces wraps unless it starts at the margin.
         return " " * size_of(stream).columns + "\r" + _ERASE_RIGHT
 
-    def _pass_on(self, stream: TextIO, plain_write: Callable[[str], int], text: str) -> int:
-        """One of the program's writes."""
-        with self._turn() as mine:
-            if not mine or self._stream is None or not isinstance(text, str):
+    def _write_for_program(self, stream: TextIO, plain_write: Callable[[str], int], text: str) -> int:
+        """Do one of the program's writes, and move the footer out of its way."""
+        with self._exclusive() as may_draw:
+            if not may_draw or self._stream is None or not isinstance(text, str):
                 return plain_write(text)
             line = self._open_line + text
             # Whatever stays on the cursor's line does not touch the footer.
@@ -113,13 +113,13 @@ class Footer:
             written = plain_write(text)
             self._open_line = line.rpartition("\n")[2][-_LONGEST_LINE:]
             if leaves_line and self._lines:
-                self._taps.flush()
+                self._hooks.flush()
                 self._draw(self._lines)
             return written
 
     @contextmanager
-    def _turn(self) -> Iterator[bool]:
-        """False if another thread is stuck here, or if this one is inside its own write."""
+    def _exclusive(self) -> Iterator[bool]:
+        """Take the lock. Yields False if another thread is stuck with it, or if this one has it already."""
         self._notice_fork()
         if not self._lock.acquire(timeout=_LOCK_PATIENCE):
             yield False
@@ -161,11 +161,11 @@ def _cropped(line: str, columns: int) -> str:
     return line
 
 
-class Taps:
+class WriteHooks:
     """Sends each write to `listener(stream, plain_write, text)`.
 
     It replaces the stream's `write`, and not `sys.stdout` itself: log handlers and bars that were
-    made earlier hold the stream, and would go round a replacement.
+    made earlier hold the stream itself, and would bypass a replacement.
     """
 
     def __init__(self, listener: Callable[[TextIO, Callable[[str], int], str], int]) -> None:
@@ -174,9 +174,9 @@ class Taps:
 
     def attach(self, stream: Any) -> None:
         if id(stream) not in self._attached and hasattr(stream, "__dict__"):
-            tap = partial(self._listener, stream, stream.write)
-            self._attached[id(stream)] = stream, tap, vars(stream).get("write")
-            vars(stream)["write"] = tap
+            hook = partial(self._listener, stream, stream.write)
+            self._attached[id(stream)] = stream, hook, vars(stream).get("write")
+            vars(stream)["write"] = hook
 
     def flush(self) -> None:
         for stream, _, _ in list(self._attached.values()):
@@ -185,8 +185,8 @@ class Taps:
 
     def detach_all(self) -> None:
         attached, self._attached = self._attached, {}
-        for stream, tap, earlier in attached.values():
-            if vars(stream).get("write") is not tap:  # another library has since wrapped ours
+        for stream, hook, earlier in attached.values():
+            if vars(stream).get("write") is not hook:  # another library has since wrapped ours
                 continue
             if earlier is None:
                 del vars(stream)["write"]

@@ -25,6 +25,8 @@ _NOTEBOOK_SIZE = os.terminal_size((100, 100))
 
 
 class Live:
+    """Draws on the terminal's footer, or in a notebook's cell."""
+
     def __init__(self, shown: Selection, bar: bool, history: bool) -> None:
         self._shown, self._has_bar, self._has_history = shown, bar, history
         if bar:
@@ -39,7 +41,7 @@ class Live:
         self._notebook = NotebookDisplay()
         self._kept: list[str] = []
         self._section_count = 0
-        self._step_left_behind: int | None = None
+        self._last_epoch_end: int | None = None
         if FOOTER.owner is self:
             FOOTER.leave()
 
@@ -52,15 +54,14 @@ class Live:
         # A stream that was drawn on may be redirected only for a moment.
         if not self.draws_on(stream) and FOOTER.owner is not self:
             return None
-        gap = (
-            _NOTEBOOK_SECONDS if is_notebook(stream) else _BAR_SECONDS if self._has_bar else _HISTORY_SECONDS
-        )
+        on_terminal = _BAR_SECONDS if self._has_bar else _HISTORY_SECONDS
+        gap = _NOTEBOOK_SECONDS if is_notebook(stream) else on_terminal
         return max(gap, _SECONDS_PER_SECTION * self._section_count)
 
     def draw(
         self, snapshot: Snapshot, stream: TextIO, history: Callable[[str, os.terminal_size], list[str]]
     ) -> None:
-        """`history(encoding, size)` gives the lines of the last reports."""
+        """Redraw. `history(encoding, size)` gives the lines of the last reports."""
         encoding, size = encoding_of(stream), _size(stream)
         self._section_count = len(snapshot.sections)
         self._kept = history(encoding, size) if self._has_history else []
@@ -69,7 +70,7 @@ class Live:
             bar = self._run_bar(snapshot, stream)
             per_epoch = snapshot.steps_per_epoch
             if bar and per_epoch and snapshot.step > snapshot.start_step and snapshot.step % per_epoch == 0:
-                self._step_left_behind = snapshot.step
+                self._last_epoch_end = snapshot.step
                 if is_notebook(stream):
                     self._notebook.leave(bar)
                 else:
@@ -92,8 +93,8 @@ class Live:
             self._notebook.leave(lines)
 
     def _run_bar(self, snapshot: Snapshot, stream: TextIO) -> list[str]:
-        """Nothing between two epochs: the finished one's bar is on the screen for good."""
-        if snapshot.step == self._step_left_behind:
+        """The bar's line. It is empty between two epochs, when the finished bar has been printed above."""
+        if snapshot.step == self._last_epoch_end:
             return []
         return [self._bars.run_bar(snapshot, self._shown, encoding_of(stream), _size(stream).columns)]
 
@@ -104,7 +105,7 @@ def _size(stream: TextIO) -> os.terminal_size:
 
 @functools.cache
 def _leave_footer_at_exit() -> None:
-    """For a `Profiler` that is never finished, or the shell's prompt would land on its footer."""
+    """Keep the shell's prompt off the footer of a `Profiler` that is never finished."""
 
     @atexit.register
     def leave() -> None:
@@ -134,6 +135,6 @@ class NotebookDisplay:
         shell.display_pub.publish(data, transient={"display_id": self._id}, update=update)
 
     def leave(self, lines: list[str]) -> None:
-        """Show these lines for good."""
+        """Show these lines, and use a new output from now on."""
         self.show(lines)
         self._id = None

@@ -12,7 +12,7 @@ from .._snapshot import Snapshot
 
 
 class Output:
-    """Any callable that takes a `Snapshot` is an output; these also hear between reports.
+    """An output that is also called between reports. Any callable that takes a `Snapshot` is an output.
 
     Calls may come from any thread. An output that raises is reported once and dropped.
     """
@@ -27,13 +27,13 @@ class Output:
         return None
 
     def refresh(self, snapshot: Snapshot) -> None:
-        """The figures between reports, for a display that redraws."""
+        """Redraw with these figures, between reports."""
 
     def notice(self, text: str) -> None:
-        """One line of news, such as a stall. It is printable, and begins with `profilekit:`."""
+        """Show one line of news, such as a stall. It is printable, and begins with `profilekit:`."""
 
     def release(self) -> None:
-        """The run has done with this output: give back whatever it took. It may be used again."""
+        """Give back whatever was taken for this run. The output may then be used for another."""
 
 
 OutputLike = Callable[[Snapshot], object]
@@ -59,7 +59,7 @@ class Outputs:
         self._ask_refresh()
 
     def notice(self, message: str) -> None:
-        """Through the outputs that show text, or else on standard error. No outputs, no notice."""
+        """Give news through the outputs that show text, or else on stderr. With no outputs, do nothing."""
         speaking = [output for output in self._built_in() if type(output).notice is not Output.notice]
         if self._outputs and not speaking:
             warn(message)

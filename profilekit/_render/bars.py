@@ -20,7 +20,7 @@ _BLOCKS = "█▏"
 
 
 def run_bar(figures: Figures, shown: Selection, encoding: str, columns: int) -> str:
-    """For the epoch if epochs are planned, else for the run. The ETA is always the whole run's."""
+    """The bar of the epoch if epochs are planned, else of the run. The ETA is always the whole run's."""
     done, total, title = figures.step, figures.total_steps, ""
     if figures.steps_per_epoch and figures.epoch:
         before = (figures.epoch - 1) * figures.steps_per_epoch
@@ -36,7 +36,7 @@ def evaluation_bar(done: int, total: int, encoding: str, columns: int) -> str:
 
 
 def _details(figures: Figures, shown: Selection, encoding: str) -> list[str]:
-    """The most useful first. Sections come only if `show` names them: a bar is for a glance."""
+    """The notes after the bar, most useful first. Sections are included only if `show` names them."""
     latest = KeyMap((key, value.last) for key, value in figures.values.items() if value.last is not None)
     interval = replace(figures.interval, values=latest)
     if not interval.steps:  # just after a report, there is too little to take a rate from
@@ -56,7 +56,7 @@ def _details(figures: Figures, shown: Selection, encoding: str) -> list[str]:
 
 
 def _bar(title: str, done: int, total: int | None, notes: list[str], encoding: str, columns: int) -> str:
-    """Keeps the first note, and as many others as fit."""
+    """One line with the bar, the first note, and as many other notes as fit."""
     left = f"{title}{progress.percent(done, total):>4}|" if total else f"{title}Step"
     right = ", ".join([f"{'|' if total else ''} {units.steps(done, total)}", *notes[:1]])
     for note in notes[1:]:

@@ -26,9 +26,9 @@ _SETTINGS_WIDTH, _LEAST_SETTING_WIDTH, _MAX_SETTINGS = 56, 7, 12
 _MAX_LINES = 5
 # A line's samples are too few to show a change of less than this share of a step.
 _LEAST_LINE_CHANGE = 0.05
-# From these factors on, a change is given as one.
+# A change of at least these factors is worded as a factor, and not as a percentage.
 _FASTER, _SLOWER = 1.1, 1.5
-# A change of exactly the limit passes, whatever its last bits are.
+# A change of exactly the limit passes, despite rounding errors.
 _SLACK = 1e-9
 # More runs than this do not fit side by side on a terminal.
 _RUNS_IN_80_COLUMNS = 6
@@ -37,7 +37,7 @@ Costs = Sequence[StepCost | None]
 
 
 class Comparison:
-    """`limit` is the fraction by which a run may be slower than the first."""
+    """Runs beside the first. `limit` is the fraction by which a run may be slower than that one."""
 
     def __init__(self, paths: Sequence[str], runs: Sequence[Figures], limit: float | None) -> None:
         self._paths, self._runs, self._limit = paths, runs, limit
@@ -66,16 +66,15 @@ class Comparison:
         return "\n".join([*lines, "", *wrapped(self._conclusions(), encoding)])
 
     def markdown(self) -> str:
-        verdict = [*self._conclusions(), *self._findings()]
-        notes = [*self._run_lines(), *self._shared_lines()]
-        return markdown_document("profilekit: comparison", notes, verdict, self._parts())
+        return markdown_document(*self._document())
 
     def html(self) -> str:
-        verdict = [*self._conclusions(), *self._findings()]
+        return html.document(*self._document(), leads=len(self._changes))
+
+    def _document(self) -> tuple[str, list[str], list[str], list[Part]]:
+        """The heading, the notes, the verdict and the tables."""
         notes = [*self._run_lines(), *self._shared_lines()]
-        return html.document(
-            "profilekit: comparison", notes, verdict, self._parts(), leads=len(self._changes)
-        )
+        return "profilekit: comparison", notes, [*self._conclusions(), *self._findings()], self._parts()
 
     def _run_lines(self) -> list[str]:
         lines = []
@@ -87,7 +86,7 @@ class Comparison:
         return lines
 
     def _shared_lines(self) -> list[str]:
-        """What all the runs have in common, and which of them do not say."""
+        """A line on what the runs have in common; or on which of them did not record what ran."""
         abouts = [run.about for run in self._runs]
         if silent := [name for name, about in zip(self._names, abouts, strict=True) if about == About()]:
             return [f"What ran was not recorded for {', '.join(silent)}."] if silent != self._names else []
@@ -104,7 +103,7 @@ class Comparison:
         return [part for part in every if part.table.rows]
 
     def _headers(self, title: str) -> list[str]:
-        """Only two runs have room for their difference."""
+        """A table's headers. The columns for the change are there only with two runs."""
         return [title, *self._names, *(["Change", "", ""] if len(self._runs) == 2 else ())]
 
     def _steps(self) -> Part:
@@ -217,7 +216,7 @@ class Comparison:
 
 
 def _abridged(part: Part, room: int, encoding: str) -> Part:
-    """Its first rows, with each value cut to `room` columns."""
+    """A table's first rows, with each value cut to `room` columns."""
     rows = [
         [name, *_shortened([printable(value, encoding) for value in values], room)]
         for name, *values in part.table.rows[:_MAX_SETTINGS]
@@ -228,7 +227,7 @@ def _abridged(part: Part, room: int, encoding: str) -> Part:
 
 
 def _shortened(values: list[str], room: int) -> list[str]:
-    """Where cutting their middles would make different values look alike, it shows where they part."""
+    """Cut each value to `room`. If that makes different values look alike, show where they differ."""
     cut = [shorten(value, room) for value in values]
     if len(set(cut)) == len(set(values)):
         return cut
@@ -243,7 +242,7 @@ def _spread(costs: Costs) -> float:
 
 
 def _section_rows(runs: Sequence[dict[Path, StepCost]], mark: str = "") -> Iterator[list[str]]:
-    """The largest change first, at each level."""
+    """A row for each section, with the largest change first at each level."""
     costs = {path: [run.get(path) for run in runs] for each in runs for path in each}
     for path, _ in longest_first(
         PathMap((path, Section(total=_spread(each))) for path, each in costs.items())

@@ -47,7 +47,7 @@ _NO_PLOTS = "The plots need matplotlib: run pip install matplotlib, then make th
 
 
 def page_html(figures: Figures, plots: Iterable[tuple[str, str]] | None) -> str:
-    """`plots` are titles and SVG elements, or None where there is nothing to draw them with."""
+    """A run's page. `plots` are titles and SVG elements, or None if matplotlib is missing."""
     started = [] if figures.started_at is None else [f"Started {moment(figures.started_at)}."]
     if plots is None:
         pictures = [f"<section>{_paragraphs([_NO_PLOTS], 'note')}</section>"]
@@ -89,7 +89,7 @@ def document(
 
 
 def notebook_html(figures: Figures) -> str:
-    """It takes the notebook's own theme. The classes stop MathJax from reading `$` in a label."""
+    """A fragment that takes the notebook's theme. Its classes stop MathJax from reading `$` in a label."""
     tables = "\n".join(
         _table(part) for part in parts(figures) if not part.holds_text and part.title != "Lines"
     )

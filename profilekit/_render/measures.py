@@ -60,7 +60,7 @@ def per_call(figures: Figures) -> set[Path]:
 
 
 def titles(wanted: Iterable[Measure], figures: Figures) -> dict[Measure, str]:
-    """A different title for each: the label, and if that is not enough its path, enum or a number."""
+    """A different title for each measure: its label, with its path, enum or a number added if need be."""
     paths_ending_in = Counter(path[-1].label for path in figures.sections)
     paths = {*figures.sections, *((key,) for key in figures.values)}
     namesakes = Counter((path[:-1], path[-1].label) for path in paths)
@@ -90,6 +90,7 @@ def titled(cells: dict[Measure, str], figures: Figures) -> list[str]:
 
 
 def report_table(figures: Figures, shown: Selection, encoding: str, columns: int) -> list[str]:
+    """One report in the `table` style."""
     chosen = replace(
         figures,
         values=KeyMap((key, value) for key, value in figures.values.items() if shown.has_label(key.label)),

@@ -66,7 +66,7 @@ def plots(figures: Figures) -> list[tuple[str, str]]:
 
 
 def _wall_clock(figures: Figures) -> Any:
-    """Each second is in one bar: a section's own excludes the sections inside it."""
+    """Bars of each section's own time, so that each second is in exactly one."""
     parents, own = {path[:-1] for path in figures.foreground}, own_device_times(figures)
     bars = [
         (path_label(path) + (" (own time)" if path in parents else ""), own[path], _BLUE)
@@ -93,7 +93,7 @@ def _wall_clock(figures: Figures) -> Any:
 
 
 def _thinned(points: list[Point]) -> list[Point]:
-    """Spans of like width: a narrow one would show one step's jitter as if it were an event."""
+    """Drop points until the spans are of similar width. A narrow one would make jitter look like an event."""
     least = (points[-1].step - points[0].step) / _SPANS
     kept = points[:2]
     for point in points[2:]:
@@ -195,7 +195,7 @@ def _size(height: float) -> str:
 
 
 def _stacked(panels: list[_Panel], points: Sequence[Point]) -> Any:
-    """One above another on one axis of steps."""
+    """Draw the panels one above another, on one axis of steps."""
     figure = Figure(figsize=(8.4, 0.4 + 1.6 * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, panel in zip(column, panels, strict=True):

@@ -58,8 +58,8 @@ def title(figures: Figures) -> str:
     return headline(figures, columns=_ONE_LINE)[0]
 
 
-def as_seen(figures: F, is_running: bool | None, now: float) -> F:
-    """A run with no ending that is known to be dead, or has long been silent, gets one that says so."""
+def with_presumed_ending(figures: F, is_running: bool | None, now: float) -> F:
+    """Add an ending to a run that has none, if its process is dead or it has long been silent."""
     silence = now - (figures.taken_at or now)
     is_overdue = silence > max(_LONGEST_SILENCE, _SILENT_INTERVALS * figures.interval.seconds)
     if figures.final or is_running or (is_running is None and not is_overdue):
@@ -69,6 +69,7 @@ def as_seen(figures: F, is_running: bool | None, now: float) -> F:
 
 
 def status_lines(figures: Figures) -> list[str]:
+    """Where a run was when it ended; or, if it has not, how old its figures are."""
     if figures.final:
         return [f"It was {line.strip()}." for line in ending_lines(figures)]
     as_of, reason = f"As of {moment(figures.taken_at)}", figures.ending and figures.ending.reason
@@ -121,7 +122,7 @@ def _text_part(title: str, headers: list[str], entries: dict[str, str], is_folde
 
 
 def marked_up(part: Part, form: str, indent: str, escape: Callable[[str], str] = str) -> str:
-    """In one of tabulate's formats whose readers collapse plain spaces: `indent` is one level."""
+    """A table in one of tabulate's markup formats. These collapse spaces, so `indent` marks each level."""
     table = part.table
 
     def cells(row: list[str]) -> list[str]:

@@ -20,7 +20,7 @@ from .text import printable, shorten, width
 _GAP = "  "
 _LONGEST_TITLE, _LONGEST_TITLE_IN_FILE = 24, 40
 _FILE_WIDTH = 120
-# Rows for which an idle column is kept. What is in the first row only was probably set-up.
+# For how many rows an idle column is kept. One that began in the first row was probably set-up.
 _SET_UP_PATIENCE = 4
 _PATIENCE = 100
 
@@ -33,6 +33,8 @@ class _Column:
 
 
 class Rows:
+    """Keeps the last reports and the widths of their columns."""
+
     def __init__(self, shown: Selection, kept: int) -> None:
         self._shown = shown
         self._latest: deque[dict[Measure, str]] = deque(maxlen=kept)
@@ -48,14 +50,14 @@ class Rows:
         self._count += 1
         for measure, text in cells.items():
             column = self._columns.get(measure) or self._open(measure, figures, encoding)
-            if self._count - column.last_active > 1:  # it comes and goes, and the header must not
+            if self._count - column.last_active > 1:  # it comes and goes, so keep it for a steady header
                 column.patience = math.inf
             column.width, column.last_active = max(column.width, len(text)), self._count
 
     def lines(self, figures: Figures, encoding: str, room: int | None) -> list[str]:
         """The header, then the kept rows, with the columns that fit in `room`.
 
-        A file has no such width. It gets one too, unless the user has picked its columns.
+        `room` is None for a file. A file is kept to 120 columns, unless `show` has picked the columns.
         """
         is_file, room = room is None, room or (_FILE_WIDTH if self._shown.everything else None)
         oldest = self._count - len(self._latest) + 1
@@ -74,13 +76,9 @@ class Rows:
 
     def _open(self, measure: Measure, figures: Figures, encoding: str) -> _Column:
         set_up = self._count == 1 or figures.step <= figures.start_step or measure == ENDS
-        patience = (
-            math.inf
-            if in_pause(measure.path, figures.pause_keys)
-            else _SET_UP_PATIENCE
-            if set_up
-            else _PATIENCE
-        )
+        patience: float = _SET_UP_PATIENCE if set_up else _PATIENCE
+        if in_pause(measure.path, figures.pause_keys):
+            patience = math.inf
         column = self._columns[measure] = _Column(
             usual_width(measure, figures, encoding), self._count, patience
         )
@@ -107,6 +105,7 @@ class Rows:
 
 
 def _fitting(widths: dict[Measure, int], ranked: list[Measure], room: int) -> dict[Measure, int]:
+    """The widths of the columns that fit: the step, the ETA, and then others in order of rank."""
     room -= widths[STEP] + len(_GAP)
     kept = {STEP: widths[STEP], ETA: max(len("ETA"), min(widths[ETA], room))}
     room -= kept[ETA]
@@ -157,7 +156,7 @@ def row_cells(figures: Figures, shown: Selection, encoding: str) -> dict[Measure
 
 
 def _sections_tell_pace(figures: Figures) -> bool:
-    """Not in a loop that calls `step()` and times only its set-up and its pauses."""
+    """Whether some section runs at each step, so that the row needs no column for the time per step."""
     calls = min(2, figures.step - figures.start_step)
     return any(
         section.count >= calls and not in_pause(path, figures.pause_keys)
@@ -166,7 +165,7 @@ def _sections_tell_pace(figures: Figures) -> bool:
 
 
 def usual_width(measure: Measure, figures: Figures, encoding: str) -> int:
-    """Room for the figures still to come, as a column that widens needs a new header."""
+    """A column's width with room for the figures to come, since widening it needs a new header."""
     total = figures.total_steps
     if measure == STEP and total:
         return len(f"99.9M/{units.count(total)}" if total >= 10**7 else units.steps(total, total))
@@ -187,7 +186,7 @@ def left_to_right(columns: Collection[Measure], figures: Figures) -> list[Measur
 
 
 def most_useful_first(columns: Collection[Measure], figures: Figures) -> list[Measure]:
-    """The best of each kind come before the rest of any, so a narrow row still has some of each."""
+    """Rank the columns. The best of each kind come first, so that a narrow row has some of each."""
     totals = {path: section.total for path, section in figures.sections.items()}
 
     def weight(section: Measure) -> tuple[bool, bool, int, float]:

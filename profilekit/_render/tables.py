@@ -44,7 +44,7 @@ def aligned(rows: Sequence[Sequence[str]], first: str = "left") -> list[str]:
 
 
 def fitted(table: Table, encoding: str, columns: int = PAGE_WIDTH) -> list[str]:
-    """Drops optional columns, and then shortens labels, to fit."""
+    """A table as lines of text. To fit, it drops optional columns and then shortens labels."""
     rows = [[printable(cell, encoding) for cell in row] for row in (table.headers, *table.rows)]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     kept = list(range(1, len(widths)))
@@ -82,7 +82,7 @@ def section_notes(figures: Figures) -> list[str]:
 
 
 def longest_first(sections: PathMap[Section]) -> Iterator[tuple[Path, Section]]:
-    """Each section followed by those inside it."""
+    """The sections, longest first at each level, each followed by those inside it."""
     children: dict[Path, list[tuple[Path, Section]]] = {}
     for entry in sorted(sections.items(), key=lambda entry: -entry[1].counted_total):
         children.setdefault(entry[0][:-1], []).append(entry)
@@ -141,7 +141,7 @@ def section_table(figures: Figures, divide_untracked: bool = True) -> Table:
 
 
 def _inside_untracked(figures: Figures) -> list[tuple[str, float]]:
-    """Its largest lines, and the set-up. Someone who times one function is spared them."""
+    """The rows under Untracked: its largest lines, and set-up. There are none for one timed function."""
     if figures.step <= figures.start_step and len(figures.foreground) == 1 and not can_be_judged(figures):
         return []
     lines: Counter[str] = Counter()
@@ -223,7 +223,7 @@ _MAX_LISTED = 8
 
 
 def rank_table(figures: Figures) -> Table:
-    """It has no rows unless ranks were merged."""
+    """Each section's spread across the ranks. It has no rows unless ranks were merged."""
     ranks = figures.ranks
     if ranks is None:
         return Table([], [])
@@ -231,11 +231,11 @@ def rank_table(figures: Figures) -> Table:
     def row(label: str, spread: Spread) -> list[str]:
         return [label, *map(units.duration, (spread.min, spread.median, spread.max)), str(spread.slowest)]
 
-    def longest_first(path: Path) -> list[tuple[float, Path]]:
+    def tree_order(path: Path) -> list[tuple[float, Path]]:
         spreads = (ranks.sections.get(path[:depth]) for depth in range(1, len(path) + 1))
         return [(-spread.median if spread else 0.0, path[:depth]) for depth, spread in enumerate(spreads, 1)]
 
-    rows = [row(tree_label(path), ranks.sections[path]) for path in sorted(ranks.sections, key=longest_first)]
+    rows = [row(tree_label(path), ranks.sections[path]) for path in sorted(ranks.sections, key=tree_order)]
     title = f"{ranks.world_size:,} ranks" + (", per step" if ranks.per_step else "")
     return Table([title, "Min", "Median", "Max", "Max on rank"], [*rows, row("Untracked", ranks.untracked)])
 
@@ -264,7 +264,7 @@ def rank_lines(figures: Figures) -> list[str]:
 
 
 def _brief_label(line: Line) -> str:
-    """The function goes if it does not fit, so that the line's number is never cut."""
+    """A line's place and function. The function is dropped if it does not fit, to keep the number whole."""
     place, _, function = line_label(line, with_library=False).partition(" (")
     whole = f"{place} {function.removesuffix(')')}".rstrip()
     return whole if width(whole) <= _LINE_LABEL_WIDTH else place

@@ -26,14 +26,14 @@ def printable(text: str, encoding: str = "utf-8") -> str:
 
 
 def width(text: str) -> int:
-    """In terminal columns."""
+    """The width of the text in terminal columns."""
     if text.isascii():
         return len(text)
     return max(0, wcswidth(text))
 
 
 def shorten(text: str, columns: int) -> str:
-    """Cuts the middle, as labels tend to differ at their ends."""
+    """Fit the text by cutting its middle, since labels tend to differ at their ends."""
     keep = min(len(text), max(columns, 5))
     shortened = text
     while width(shortened) > max(columns, 5):

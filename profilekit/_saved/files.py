@@ -27,16 +27,16 @@ _writes = itertools.count()
 
 
 def name_prefix(started_at: float, token: str) -> str:
-    """All of a name but the rank and the suffix. Names sort by the start of their runs."""
+    """A file's name up to its rank. Names sort by the start of their runs."""
     seconds, microseconds = divmod(round(started_at * 1e6), 10**6)
     start = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
     return f"profilekit-{start}.{microseconds:06}Z-{token}-rank"
 
 
 def write_json(path: Path, data: object) -> None:
-    """Readers see the old file or the new one, whenever the writer dies."""
+    """Write atomically: a reader sees the old file or the new one, even if the writer dies."""
     content = json.dumps(data, allow_nan=False, separators=(",", ":")).encode()
-    # Not tempfile's, which only the owner may read. A signal's dump can interrupt a report's.
+    # tempfile's files are private to their owner. The counter keeps a signal's write apart from a report's.
     partial = path.with_name(f".{path.name}.{next(_writes)}.tmp")
     # `os.makedirs` would swallow a TimeoutError that a signal handler raised inside it.
     for folder in reversed(path.parents):

@@ -15,14 +15,14 @@ _LONGEST_SILENCE = 120.0
 
 def process_ancestry() -> list[tuple[int, str]]:
     """This process and its ancestors: each one's pid, and a name that a later process will not share."""
-    line: list[tuple[int, str]] = []
+    ancestry: list[tuple[int, str]] = []
     pid = os.getpid()
     with ignoring(OSError, ValueError, IndexError):
-        while pid and len(line) <= _MAX_ANCESTORS:
+        while pid and len(ancestry) <= _MAX_ANCESTORS:
             fields = _status(pid)
-            line.append((pid, f"{pid}@{int(fields[19])}"))  # with the time at which it started
+            ancestry.append((pid, f"{pid}@{int(fields[19])}"))  # with the time at which it started
             pid = int(fields[1])
-    return line or [(pid, str(pid)) for pid in (os.getpid(), os.getppid())]
+    return ancestry or [(pid, str(pid)) for pid in (os.getpid(), os.getppid())]
 
 
 def _status(pid: int) -> list[bytes]:
@@ -31,6 +31,7 @@ def _status(pid: int) -> list[bytes]:
 
 
 def _scope() -> str:
+    """A name for this boot and pid namespace, outside which a pid means nothing."""
     with ignoring(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as boot:
         return f"{zlib.crc32(boot.read()):08x}:{os.stat('/proc/self/ns/pid').st_ino}"
     return ""
@@ -74,9 +75,8 @@ def is_helper_of(run: Figures, other: Figures) -> bool:
     if other.rank != run.rank:  # Lightning's rank 0 launches the other ranks
         return False
     has_steps, other_has_steps = (each.step > each.start_step for each in (run, other))
-    ran_meanwhile = (other.taken_at or 0.0) + (0.0 if other.final else _LONGEST_SILENCE) >= (
-        run.started_at or 0.0
-    )
+    other_alive_until = (other.taken_at or 0.0) + (0.0 if other.final else _LONGEST_SILENCE)
+    ran_meanwhile = other_alive_until >= (run.started_at or 0.0)
     if other.lineage.process not in run.lineage.ancestors:
         # A helper that was started in the background has lost its parent.
         return other_has_steps and not has_steps and ran_meanwhile

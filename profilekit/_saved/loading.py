@@ -18,10 +18,10 @@ from .._snapshot import Snapshot
 from . import files
 from .lineage import is_helper_of, process_tag
 
-# Enough to see where the latest launch begins, without reading a folder's whole past.
+# How many dumps around the newest are read to find its other ranks. A folder may hold thousands.
 _FILES_PER_RANK = 3
 _FILES_OF_OTHER_JOBS = 100
-# A run with no steps may be a helper of any of these, whatever its ancestors.
+# A run with no steps may be a helper of any of this many latest runs, whatever its ancestors.
 _RECENT_FILES = 20
 
 
@@ -68,7 +68,7 @@ def read_run(path: str | os.PathLike[str]) -> dict[Path, Snapshot]:
         ]
         found.update((RankPeriod.of(snapshot), (file, snapshot)) for file, snapshot in relatives)
     with files.naming(place):
-        launch = [found[span] for span in latest_launch(found)]
+        launch = [found[period] for period in latest_launch(found)]
     return {file: snapshot for file, snapshot in launch if _sizes_agree(newest, snapshot)}
 
 
@@ -110,7 +110,7 @@ def _same_job(newest: Snapshot, paths: Iterable[Path]) -> Iterator[tuple[Path, S
 
 
 def _sizes_agree(*pair: Snapshot) -> bool:
-    """A process that was given its rank by hand knows only that the job is at least that large."""
+    """Whether two dumps could be of one job. A rank that was given by hand does not know the job's size."""
     by_hand = all(dump.job is None and dump.world_size == dump.rank + 1 for dump in pair)
     return by_hand or pair[0].world_size == pair[1].world_size
 
@@ -137,13 +137,13 @@ class RankPeriod(NamedTuple):
         return cls(start, max(start, figures.taken_at or 0.0), figures.rank)
 
 
-def latest_launch(spans: Iterable[RankPeriod]) -> list[RankPeriod]:
+def latest_launch(periods: Iterable[RankPeriod]) -> list[RankPeriod]:
     """The ranks that ran together with the one that started last, lowest first."""
-    ordered = sorted(spans)
+    ordered = sorted(periods)
     # Ranks that overlap in time are paired first, so that the slack cannot draw one from its own run.
-    launches = _join(_join([[span] for span in ordered], 0.0), _SLACK_SECONDS)
+    launches = _join(_join([[period] for period in ordered], 0.0), _SLACK_SECONDS)
     latest = next(launch for launch in launches if ordered[-1] in launch)
-    by_rank = {span.rank: span for span in latest}
+    by_rank = {period.rank: period for period in latest}
     for other in ordered:
         own = by_rank.get(other.rank, other)
         if len(latest) > 1 and own is not other and own.start < other.end and other.start < own.end:
@@ -151,16 +151,16 @@ def latest_launch(spans: Iterable[RankPeriod]) -> list[RankPeriod]:
                 "two runs of one job wrote here at the same time, and their ranks cannot be told apart; "
                 "name one file, or give each run its own folder"
             )
-    return sorted(latest, key=lambda span: span.rank)
+    return sorted(latest, key=lambda period: period.rank)
 
 
 @dataclass
 class _Launch:
-    spans: dict[int, RankPeriod] = field(default_factory=dict)
+    periods: dict[int, RankPeriod] = field(default_factory=dict)
     end: float = 0.0
 
     def takes(self, group: list[RankPeriod], slack: float) -> bool:
-        return group[0].start <= self.end + slack and not any(span.rank in self.spans for span in group)
+        return group[0].start <= self.end + slack and not any(period.rank in self.periods for period in group)
 
 
 def _join(groups: list[list[RankPeriod]], slack: float) -> list[list[RankPeriod]]:
@@ -170,6 +170,6 @@ def _join(groups: list[list[RankPeriod]], slack: float) -> list[list[RankPeriod]
         launch = next((earlier for earlier in reversed(launches) if earlier.takes(group, slack)), None)
         if launch is None:
             launches.append(launch := _Launch())
-        launch.spans.update((span.rank, span) for span in group)
-        launch.end = max(launch.end, *(span.end for span in group))
-    return [list(launch.spans.values()) for launch in launches]
+        launch.periods.update((period.rank, period) for period in group)
+        launch.end = max(launch.end, *(period.end for period in group))
+    return [list(launch.periods.values()) for launch in launches]

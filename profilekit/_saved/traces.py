@@ -18,7 +18,7 @@ _TRACKS_PER_RANK = 10_000
 
 
 def trace(entries: Iterable[TimelineEntry], rank: int, to_unix: float) -> dict[str, Any]:
-    """`to_unix` turns a reading of the clock into Unix time, on which the ranks line up."""
+    """One rank's timeline. Adding `to_unix` turns a clock's reading into Unix time, which ranks share."""
     pid = rank + 1  # to Perfetto, 0 is the kernel's idle task
     events = [_naming("process_name", f"rank {rank}", pid, 0)]
     tracks = _Tracks(first=pid * _TRACKS_PER_RANK)
@@ -36,7 +36,7 @@ def _naming(what: str, name: str, pid: int, tid: int) -> Event:
 
 
 class _Tracks:
-    """Viewers drop events that overlap without nesting, so those go on a further track."""
+    """Assigns events to tracks. Viewers drop events that overlap without nesting, so those get another."""
 
     # Bounds the search when thousands of `add_time` spans overlap.
     _MAX_ROWS = 64
@@ -48,7 +48,7 @@ class _Tracks:
         self._rows: dict[tuple[int, str], list[tuple[int, list[int]]]] = {}
 
     def place(self, track: tuple[int, str], start: int, end: int) -> int:
-        """Call in order of start."""
+        """The number of the track for this event. Call it in order of start."""
         rows = self._rows.setdefault(track, [])
         for tid, ends in rows:
             while ends and ends[-1] <= start:

@@ -19,13 +19,13 @@ from .traces import trace
 
 
 class FileWriter(Output):
-    """Unlike other outputs it outlives a failure: a full disk may have room again by the end."""
+    """Keeps one file up to date. It is not dropped when it fails, since a full disk may clear."""
 
     suffix: str
 
     def __init__(self, folder: str, registry: Registry) -> None:
         self._folder = Path(folder)
-        # The same after `start()` has given a run new settings, and so a new writer.
+        # It depends on the registry, so that the file's name stays when `start()` makes a new writer.
         self._token = f"{process_tag(own_lineage(False).process)}{id(registry) // 16 % 251:02x}"
         self._path: Path | None = None
         self._warned = self._ended = False
@@ -49,7 +49,7 @@ class FileWriter(Output):
                 warn(f"cannot write {path} ({error.strerror or error}){outlook}")
 
     def _remove_other_ranks(self, prefix: str, kept: Path) -> None:
-        """A process may learn its rank only after its first report."""
+        """Remove what this run wrote under another rank, before it had learned its own."""
         for name in os.listdir(self._folder):
             rank = name.removeprefix(prefix).removesuffix(self.suffix)
             if name != kept.name and name.startswith(prefix) and rank.isdecimal():

@@ -54,7 +54,7 @@ class AboutSensor(Sensor):
         self._commit = self._commit_at(self._program.file)
 
     def _follow_launcher(self) -> None:
-        """A launcher replaces `__main__` after the run has begun, and `-m` imports packages before it."""
+        """Identify the program again if a launcher has replaced `__main__`, or `-m` has now found it."""
         if self._program.script == "-m" or (
             self._may_change and sys.modules.get("__main__") is not self._main
         ):
@@ -62,7 +62,7 @@ class AboutSensor(Sensor):
             self._may_change = False
 
     def _read_commits_ahead(self) -> None:
-        """Under `profilekit run` the script is known only at the first poll, after a set-up of any length."""
+        """Under `profilekit run`, read the likely commits now. By the first poll they may have changed."""
         self._commit_at("")
         for word in self._program.arguments:
             if word.endswith(".py"):
@@ -70,7 +70,7 @@ class AboutSensor(Sensor):
                 return
 
     def _commit_at(self, file: str) -> str:
-        """Of the repository that holds the file; with no file of the user's own, the working directory."""
+        """The commit of the repository around the user's file, or else around the working directory."""
         with ignoring(OSError, ValueError):
             if git := _git_folder(_own_folder(file) or os.getcwd()):
                 if git not in self._commits:
@@ -79,7 +79,7 @@ class AboutSensor(Sensor):
         return ""
 
     def _look_for_accelerator(self, may_ask: bool) -> str:
-        """It asks once, and never for the totals of a signal or a failure, when the device may be hung."""
+        """The accelerator's name, or only its kind unless `may_ask`: asking a hung device would block."""
         if not self._accelerator:
             with ignoring(Exception):
                 for kind, name_of in _initialised_accelerators():
@@ -109,7 +109,7 @@ _masked = functools.lru_cache(maxsize=2)(plain_arguments)
 
 
 def _namespace(module: object) -> Mapping[str, Any]:
-    """Reading an attribute in the usual way would load a lazy module."""
+    """A module's namespace, read so that a lazy module is not loaded."""
     try:
         return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
@@ -130,7 +130,7 @@ class _Program(NamedTuple):
 
 
 def _program(main: Mapping[str, Any]) -> _Program:
-    """`main` is the namespace of `__main__`."""
+    """The script and its arguments. `main` is the namespace of `__main__`."""
     first, *rest = list(map(str, getattr(sys, "argv", None) or [""]))
     # Python deletes `__file__` when the script's last line has run.
     file = str(main.get("__file__") or getattr(main.get("__loader__"), "path", ""))
@@ -160,7 +160,7 @@ def _typed_after(*words: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=8)
 def _own_folder(file: str) -> str:
-    """Empty for an installed program: the repository around that may be pyenv's or Homebrew's."""
+    """The file's folder; empty if it is installed, as the repository there may be pyenv's."""
     folder = os.path.dirname(os.path.realpath(file)) if file else ""
     library = os.path.realpath(os.path.dirname(os.__file__))
     is_installed = (
@@ -248,7 +248,7 @@ _MAX_PACKED_BYTES = 32 * 2**20
 
 
 def _git_folder(folder: str) -> str:
-    """Of the nearest repository; empty if there is none.
+    """The git folder of the nearest repository; empty if there is none.
 
     Like git, it stays on one file system: above a mount there may be an automounter, which can be slow.
     """
@@ -266,7 +266,7 @@ def _git_folder(folder: str) -> str:
 
 
 def _head(git: str) -> str:
-    """Empty before the first commit, and where refs are kept in the reftable format."""
+    """The commit that is checked out. Empty before the first commit, and with the reftable format."""
     # A worktree has a HEAD of its own, and shares the branches.
     shared = os.path.join(git, _first_text(os.path.join(git, "commondir")))
     text = _first_text(os.path.join(git, "HEAD"))
@@ -284,7 +284,7 @@ def _head(git: str) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _packed_ref(file: str, ref: str, edition: object) -> str:
-    """The file may be large, so it is searched once for each `edition`."""
+    """A ref's commit in `packed-refs`. The file may be large, so this is cached until `edition` changes."""
     before, found, _ = _first_bytes(file, _MAX_PACKED_BYTES).partition(os.fsencode(f" {ref}\n"))
     return os.fsdecode(before[before.rfind(b"\n") + 1 :]) if found else ""
 
@@ -294,7 +294,7 @@ def _first_text(file: str) -> str:
 
 
 def _first_bytes(file: str, most: int) -> bytes:
-    """Empty unless it is a regular file that can be read. Opening a pipe would block."""
+    """The start of a readable, regular file; otherwise empty. Opening a pipe would block."""
     with ignoring(OSError):
         if os.access(file, os.R_OK) and stat.S_ISREG(os.stat(file).st_mode):
             with open(file, "rb", buffering=0) as stream:

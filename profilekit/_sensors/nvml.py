@@ -14,7 +14,8 @@ from .._threads import HiddenThread
 _SHORTEST_GAP, _LONGEST_GAP = 0.2, 1.0
 _GAP_BY_AGE = 0.01
 _READINGS_PER_LOOK_AT_PROCESSES = 10
-# A reading that is this late says little of the time before it. There may be this share of such time.
+# A reading that is `_LATE` seconds late says little about the time before it. If more than `_MOST_UNSEEN`
+# of the run is such time, the mean is unknown.
 _LATE, _MOST_UNSEEN = 0.5, 0.1
 
 
@@ -57,7 +58,7 @@ class Utilisation:
         return min(1.0, self._busy_seconds / self.seconds) if is_known else None
 
     def read_from_thread(self, now: float) -> bool:
-        """False once there is no more to read."""
+        """Take a reading, and say whether the thread should go on."""
         if self._has_thread:
             self._read(now)
         return self._has_thread and self._handle is not None
@@ -94,7 +95,7 @@ def _usual_gap(age: float) -> float:
 
 
 def _follow(reference: weakref.ref[Utilisation]) -> None:
-    """It ends with the run, also with one that is dropped and never finished."""
+    """The thread's work. It holds a weak reference, so it also ends if the run is dropped unfinished."""
     began, chance, goes_on = time.perf_counter(), random.Random(), True
     while goes_on:
         time.sleep(_usual_gap(time.perf_counter() - began) * chance.uniform(0.5, 1.5))

@@ -29,6 +29,8 @@ _MAX_OPERATORS = 5
 
 
 class _Ranges(Observer):
+    """Opens a named range in a kernel profiler for each section."""
+
     at_edges = True
 
     def __init__(self, begin: Callable[[str], Any], end: Callable[[Any], object]) -> None:
@@ -69,6 +71,7 @@ class RangeSensor(Sensor):
             self._registry.add_observer(_Ranges(cuda.nvtx.range_push, lambda _: cuda.nvtx.range_pop()))
 
     def follow(self, is_on: bool) -> None:
+        """Start or stop naming sections in torch.profiler."""
         if self._ranges is not None:
             self._registry.remove_observer(self._ranges)
         self._ranges = None
@@ -91,7 +94,7 @@ class RangeSensor(Sensor):
 
 @functools.cache
 def _listen_to(profiler: Any) -> None:
-    """torch calls these two private functions as any of its profilers starts and stops."""
+    """Wrap the two private functions that torch calls when any of its profilers starts and stops."""
 
     def hear(original: Callable[[], None], is_on: bool) -> None:
         original()
@@ -121,7 +124,7 @@ class OperatorSensor(Sensor):
         self._registry, self._total_steps = registry, total_steps
         self._trace_path, self._on_done = trace_path, on_done
         self._profile: Any = None
-        self._began = (0, 0.0, 0)
+        self._began_count, self._began_at, self._pid = 0, 0.0, 0
         self._operators: tuple[Operator, ...] = ()
         self._is_done = self._is_listening = self._is_starting = False
 
@@ -129,25 +132,26 @@ class OperatorSensor(Sensor):
         progress = self._registry.progress
         if not self._is_listening and (profiler := sys.modules.get("torch.autograd.profiler")):
             self._listen(profiler)
-        if not stepped or self._is_done:
-            if stepped:
-                self.due_step = math.inf
+        if not stepped:
+            return
+        if self._is_done:
+            self.due_step = math.inf
             return
         self.due_step = progress.step + 1
         if self._profile is not None:
             if (
-                progress.count - self._began[0] >= _STEPS_PROFILED
-                or elapsed - self._began[1] >= _MOST_SECONDS
+                progress.count - self._began_count >= _STEPS_PROFILED
+                or elapsed - self._began_at >= _MOST_SECONDS
             ):
                 self._guarded(self._stop)
         elif (
             progress.count >= min(_STEPS_BEFORE, (self._total_steps() or math.inf) / 3) and not is_recording()
         ):
-            self._began = (progress.count, elapsed, os.getpid())
+            self._began_count, self._began_at, self._pid = progress.count, elapsed, os.getpid()
             self._guarded(self._start)
 
     def _listen(self, profiler: Any) -> None:
-        """torch runs one profiler at a time, so ours gives way as soon as the program prepares its own."""
+        """Stop our profile as soon as the program prepares its own, since torch runs only one at a time."""
         self._is_listening, prepare = True, getattr(profiler.profile, "_prepare_trace", None)
 
         def give_way(*args: Any) -> Any:
@@ -190,7 +194,7 @@ class OperatorSensor(Sensor):
         progress = self._registry.progress
         profile.stop()
         self._on_done(progress.step + 1)  # reading the trace is part of the next step
-        if steps := progress.count - self._began[0]:
+        if steps := progress.count - self._began_count:
             self._operators = _costliest(profile.key_averages(), steps)
         if path := self._trace_path():
             with ignoring(FileExistsError):
@@ -199,13 +203,13 @@ class OperatorSensor(Sensor):
 
     def read(self, reading: Reading) -> None:
         is_last = reading.ending is not None and reading.ending.final and self._profile is not None
-        if is_last and self._registry.stacks.this_thread() is self._thread and os.getpid() == self._began[2]:
+        if is_last and self._registry.stacks.this_thread() is self._thread and os.getpid() == self._pid:
             self._guarded(self._stop)
         reading.fields["operators"] = self._operators
 
 
 def _costliest(averages: Any, steps: int) -> tuple[Operator, ...]:
-    """By each operator's own time: that of its kernels if there are any, and else on the CPU."""
+    """The operators with the most time of their own: in kernels if there are any, or else on the CPU."""
     operators = [each for each in averages if "::" in each.key and each.device_type.name == "CPU"]
     operators = [each for each in operators if not getattr(each, "is_user_annotation", False)]
     on_device = any(each.self_device_time_total for each in operators)

@@ -18,7 +18,7 @@ class TimelineEntry(NamedTuple):
     """Times are readings of the run's clock."""
 
     track: tuple[int, str]
-    """What tells its thread or task from others, and the name to show."""
+    """An id for its thread or task, and the name to show."""
     key: Key
     start: float
     end: float
