@@ -128,13 +128,19 @@ def parse_every(name: str, text: str) -> tuple[float | None, int | None]:
 
 
 def parse_steps_or_duration(name: str, text: str) -> tuple[float | None, int | None]:
-    """As `parse_every`, except that a plain number is steps: `200`, `1,000` or `10_000`."""
-    number = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", text.strip())
-    if re.fullmatch(r"[+-]?[\d.,]+(e\d+)?", number, re.IGNORECASE):
-        if not number.isdecimal():
-            raise ValueError(f"{name} takes a whole number of steps, or a duration such as 90s, not {text!r}")
-        number += " steps"
-    return parse_every(name, number)
+    """As `parse_every`, except that a plain number is steps."""
+    if re.fullmatch(r"\s*[+-]?[\d.,_]+(e\d+|k)?\s*", text, re.IGNORECASE):
+        return None, parse_count(name, text)
+    return parse_every(name, text)
+
+
+def parse_count(name: str, text: str) -> int:
+    """A positive whole number as people type it: `200`, `1,000`, `10_000`, `1e4` or `10k`."""
+    number = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", text.strip().lower()).replace("k", "e3")
+    # Only with an exponent may it have a point: `1.000` is a thousand to some, and one to others.
+    if not re.fullmatch(r"[+-]?\d{1,15}((\.\d{1,9})?e\d{1,2})?", number):
+        raise ValueError(f"{name} takes a whole number such as 2000 or 2k, not {text!r:.80}")
+    return _positive_count(name, float(number))
 
 
 def _check_names(options: Mapping[str, Any], is_default: bool) -> None:

@@ -74,6 +74,14 @@ def test_the_suffix_of_the_output_picks_the_format(dump, tmp_path):
     assert (tmp_path / "text.json").read_text().startswith("profilekit: finished")
 
 
+def test_short_names_of_formats_and_formats_that_there_are_not(dump, tmp_path):
+    assert cli("show", dump, "--format", "md").out == cli("show", dump, "--format", "markdown").out
+    cli("show", dump, "-o", tmp_path / "page.HTM")
+    assert "<html" in (tmp_path / "page.HTM").read_text(encoding="utf-8")
+    assert "no pdf format" in cli("show", dump, "-o", tmp_path / "page.pdf").err
+    assert not (tmp_path / "page.pdf").exists()
+
+
 def test_an_output_that_cannot_or_must_not_be_written(dump, tmp_path):
     assert "this is the run being read" in refusal(dump, "--format", "csv", "-o", dump)
     result = cli("show", dump, "-o", tmp_path / "absent" / "run.txt")

@@ -81,6 +81,9 @@ def test_the_same_ending(python, programs, source):
     [
         ([], "name a script"),
         (["absent.py"], "cannot open absent.py"),
+        (["python3", "program.py"], "leave python3 out"),
+        (["env", "program.py"], "a launcher comes first"),
+        (["--total-steps", "1.000", "program.py"], "a whole number"),
         (["--every", "often", "program.py"], "--every"),
         (["--epochs", "0", "program.py"], "--epochs"),
         (["--total-steps", "-1", "program.py"], "--total-steps"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
+from .._data.about import RELEASE
 from . import run, saved
 
 _COMMANDS = {
@@ -21,6 +22,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="profilekit", description="Where a training run's time goes.")
+    parser.add_argument("--version", action="version", version=f"profilekit {RELEASE}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (add_arguments, execute, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

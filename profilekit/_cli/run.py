@@ -5,18 +5,22 @@ from __future__ import annotations
 import argparse
 import datetime
 import os
+import shutil
 import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..integrations._script.instruments import Request
 
+_UNMISTAKABLE_OPTIONS = {"--stop-after", "--total-steps", "--no-lines", "--operators"}
+_USAGE_ERROR = 2
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
     plan = parser.add_mutually_exclusive_group()
-    plan.add_argument("--total-steps", type=int, metavar="N", help="optimizer updates in all; gives an ETA")
-    plan.add_argument("--epochs", type=int, metavar="N", help="passes over the training loader; gives an ETA")
+    plan.add_argument("--total-steps", metavar="N", help="optimizer updates in all; gives an ETA")
+    plan.add_argument("--epochs", metavar="N", help="passes over the training loader; gives an ETA")
     parser.add_argument("--dir", metavar="FOLDER", help="save the run here, for `profilekit show`")
     parser.add_argument("--every", metavar="INTERVAL", help="how often to report: 30s, 5m or '100 steps'")
     parser.add_argument("--time-limit", metavar="DURATION", help="say whether the run will fit, as in 4h")
@@ -39,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from .._default import default_run
 
     default_run()
-    from .._notices import warn_of_failure
+    from .._notices import warn, warn_of_failure
     from ..integrations._script.instruments import Instruments
     from ..integrations._script.trial import end_stragglers
     from . import script
@@ -57,6 +61,9 @@ def execute(arguments: argparse.Namespace) -> int:
     except BaseException as error:
         if not instruments.is_trial_over:
             instruments.script_ended(failed=not isinstance(error, SystemExit) or bool(error.code))
+            if isinstance(error, SystemExit) and error.code == _USAGE_ERROR:
+                for option in _UNMISTAKABLE_OPTIONS & {word.partition("=")[0] for word in rest}:
+                    warn(f"{option} went to the script; put profilekit's options before its name")
             script.hide_our_frames()
             raise
         if isinstance(error, Exception):
@@ -72,12 +79,21 @@ def _command(arguments: argparse.Namespace) -> list[str]:
     if not command:
         raise ValueError("name a script to run, or a module after -m")
     if not arguments.module and not os.access(command[0], os.R_OK):
-        raise ValueError(f"cannot open {command[0]}")
+        raise ValueError(f"cannot open {command[0]}{_hint(command)}")
     return command
 
 
+def _hint(command: list[str]) -> str:
+    """For a command that begins with a launcher, where the script belongs."""
+    if command[0].startswith("python"):
+        return f"; leave {command[0]} out, and name only the script"
+    if shutil.which(command[0]):
+        return "; a launcher comes first, as in: torchrun ... -m profilekit run train.py"
+    return ""
+
+
 def _request(arguments: argparse.Namespace) -> Request:
-    from .._options import parse_steps_or_duration
+    from .._options import parse_count, parse_steps_or_duration
     from ..integrations._script.instruments import Request
 
     presets, stop = _options(arguments), arguments.stop_after
@@ -90,21 +106,20 @@ def _request(arguments: argparse.Namespace) -> Request:
         *(["--operators"] if arguments.operators else []),
         *(["--no-lines"] if arguments.no_lines else []),
     ]
-    return Request(presets, arguments.epochs, arguments.track, steps, seconds, flags)
+    epochs = None if arguments.epochs is None else parse_count("--epochs", arguments.epochs)
+    return Request(presets, epochs, arguments.track, steps, seconds, flags)
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options of `start()` that the command line sets."""
-    from .._data.arguments import to_seconds, whole_number
-    from .._options import parse_every
+    from .._data.arguments import to_seconds
+    from .._options import parse_count, parse_every
 
     options: dict[str, Any] = {"lines": False} if arguments.no_lines else {}
     if arguments.operators:
         options["operators"] = True
     if arguments.total_steps is not None:
-        options["total_steps"] = whole_number("--total-steps", arguments.total_steps, least=1)
-    if arguments.epochs is not None:
-        whole_number("--epochs", arguments.epochs, least=1)
+        options["total_steps"] = parse_count("--total-steps", arguments.total_steps)
     if arguments.every is not None:
         options["every_seconds"], options["every_steps"] = parse_every("--every", arguments.every)
     # A `start()` in the script applies these again, later and perhaps from another directory.

@@ -63,17 +63,27 @@ def _deliver(
             raise
 
 
-_BY_SUFFIX = {".txt": "text", ".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
+_FORMATS = ["text", "markdown", "csv", "json", "html"]
+_SHORT_NAMES = {"txt": "text", "md": "markdown", "htm": "html"}
+# Writing text under one of these names would make a file that does not open.
+_BINARY = ("pdf", "png", "svg", "xlsx")
+
+
+def _format_named(name: str) -> str:
+    return _SHORT_NAMES.get(name.lower(), name.lower())
 
 
 def _format_of(file: str | None) -> str:
-    return _BY_SUFFIX.get(os.path.splitext(file or "")[1].lower(), "text")
+    form = _format_named(os.path.splitext(file or "")[1][1:])
+    if form in _BINARY:
+        raise Refusal(f"{file}: there is no {form} format; try .html")
+    return form if form in _FORMATS else "text"
 
 
 def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
     parser.add_argument(
-        "--format", choices=list(_BY_SUFFIX.values()), help="default: as FILE's suffix says, or else text"
+        "--format", type=_format_named, choices=_FORMATS, help="default: as FILE's suffix says, or else text"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
 
