@@ -59,6 +59,8 @@ class Run:
         self._hyperparameters: dict[str, Any] = {}
         # Whether a trainer's callback is giving the sections, steps and plan.
         self.has_trainer = False
+        # Whether `profilekit run` has launched the script.
+        self.is_launched = False
         self._reporter = Reporter(self.peek)
         self.device = DeviceSensor(self.registry)
         self._ranges = RangeSensor(self.registry)
@@ -306,6 +308,7 @@ class Run:
             lineage=self._lineage,
             loop_marks=self._history.marks(),
             loader=registry.loader,
+            is_launched=self.is_launched,
             eval_is_inferred=registry.eval_is_inferred,
             resources=Resources(**reading.resources),
             **reading.fields,
@@ -420,7 +423,7 @@ class Run:
         registry = self.registry
         compilers.notice_imports()
         if not arrays.is_loaded():
-            elapsed -= self._load_numpy_if_needed()
+            self._load_numpy_if_needed(stepped)
         self._sensors.poll(elapsed, stepped)
         if self.step > self._plan.holds_until:
             self.plan(None, None)
@@ -436,15 +439,17 @@ class Run:
         if not stepped:
             registry.progress.make_next_step_due()
 
-    def _load_numpy_if_needed(self) -> float:
-        """Import numpy once the run needs it. Returns the seconds that were left out of the run for that."""
+    def _load_numpy_if_needed(self, stepped: bool) -> None:
+        """Import numpy once the run needs it, and leave that time out of the run."""
         registry, progress = self.registry, self.registry.progress
         calls = sum(timer.accumulator.calls() for stack in registry.stacks.all() for timer in stack.timers)
-        origin, began = progress.origin, registry.clock()
-        if progress.count > (0 if self._plan.total_steps else 1) or calls >= BATCH:
+        estimates = progress.count > (0 if self._plan.total_steps else 1) or (
+            stepped and progress.needs_flush
+        )
+        if estimates or calls >= BATCH:
+            began = registry.clock()
             arrays.load()
             self.leave_out_if_idle(began)
-        return progress.origin - origin
 
     def _reschedule(self) -> None:
         """Start counting towards the next poll and report from now."""

@@ -151,3 +151,10 @@ def test_a_first_validation_that_compiles_is_warm_up(make, clock, later, first_c
     run = profiler.finish()
     assert run.findings[0].cause == first_cause and causes(run)["warm_up"] == pytest.approx(30)
     assert run.step_time == pytest.approx(0.1 + later / 50)
+
+
+def test_a_plan_with_no_steps_says_what_counts_as_one(make, clock):
+    profiler = make(total_steps=100)
+    for _ in range(100):
+        spend(profiler, clock, "Train step", 0.1)
+    assert "No steps were counted: call step()" in profiler.finish().table()

@@ -201,3 +201,23 @@ def test_time_in_many_small_lines_is_traced_to_their_function_with_no_gain_promi
     )
     finding = run.findings[0]
     assert (finding.cause, finding.line.function, finding.speedup) == ("code", "act", None)
+
+
+def test_a_line_that_slows_down_keeps_its_early_cost(ran):
+    _, _, run = ran("""
+        for step in range(120):
+            with track(Stat.TRAIN_STEP): time.sleep(0.01 if step < 60 else 0.03)""")
+    finding = run.findings[0]
+    assert (finding.cause, finding.speedup) == ("slowdown", pytest.approx(2, rel=0.3))
+
+
+@pytest.mark.parametrize("items", ["range(30)", "profilekit.iterate(range(30))"])
+def test_our_own_imports_are_no_part_of_the_run(ran, items):
+    _, _, run = ran(f"""
+        class Slow:
+            def find_spec(name, *_): time.sleep(name == "numpy")
+        sys.meta_path.insert(0, Slow)
+        for _ in {items}:
+            with track(Stat.TRAIN_STEP): time.sleep(0.001)""")
+    times = [point.elapsed for point in run.history]
+    assert run.elapsed < 1 and times == sorted(times)

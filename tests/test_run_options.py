@@ -415,3 +415,23 @@ def test_a_trial_on_lightnings_ranks(run, tmp_path, strategy):
     result = run(LIGHTNING + source, "--stop-after", 7)
     assert "trained" not in result.stdout and ranks_steps(tmp_path) == [7, 7]
     assert result.stderr.count("profilekit:") == 1
+
+
+@pytest.mark.parametrize("typed", ["1500", "1,500", "1_500", "1.5e3", "1.5K"])
+def test_a_count_as_people_type_it(run, typed):
+    assert run("pass", "--total-steps", typed).saved.total_steps == 1500
+
+
+def test_an_option_after_the_script_gets_a_hint_if_the_script_refuses_it(run):
+    source = "import argparse; argparse.ArgumentParser().parse_args()"
+    assert (
+        "--stop-after went to the script"
+        in run(source, target=("train.py", "--stop-after=5"), status=2).stderr
+    )
+
+
+def test_one_tracked_function_in_a_script_with_no_steps_keeps_the_verdict(run):
+    source = (
+        "import time\ndef load(): time.sleep(0.01)\nfor _ in range(100):\n    load()\n    time.sleep(0.002)"
+    )
+    assert run(source, *tracks("train:load")).saved.findings[0].path[0].label == "load"

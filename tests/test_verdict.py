@@ -85,7 +85,7 @@ def test_one_cause(verdict, faults, statement, advice):
 def test_what_is_paid_once_is_shown_but_never_leads_or_dilutes(verdict, faults, name):
     assert verdict(**faults, data=0.1) == [
         "Data load is 50% of the loop; with no waiting it would be 2.0x faster.",
-        "Try more loader workers, cheaper preprocessing or faster storage.",
+        "Try loading in parallel workers, cheaper preprocessing or faster storage.",
         f"Paid once: 50.0 s of {name}.",
     ]
 

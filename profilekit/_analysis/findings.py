@@ -38,8 +38,9 @@ _NEARLY_ALL = 0.99
 # A line is named for a cause that it holds this much of; a section stands for one that it holds this much of.
 _MAIN_LINE = 0.4
 _MAIN_SECTION = 0.8
-# A line whose growth is this much of its mean cost began near zero, so all of it is the slowdown.
-_GROWN = 0.75
+# A line that began near zero is all slowdown. Its growth is then the first of these shares of its mean
+# cost, and what is left of it is at most the second of an early step.
+_GROWN, _OF_EARLY_STEP = 0.75, 0.4
 # Forward passes in eval mode that come this many steps apart, or more, are probably validation.
 _STEPS_BETWEEN_VALIDATIONS = 5
 # The model is short of launches if the GPU is busy for less than this share of the model's time.
@@ -93,7 +94,8 @@ def can_be_judged(figures: Figures) -> bool:
         return figures.step - figures.start_step >= _LEAST_STEPS and figures.loop.seconds >= _LEAST_SECONDS
     sections = figures.foreground
     calls = max((each.count for path, each in sections.items() if path[-1] in BUILT_IN), default=0)
-    has_loop = calls >= _LEAST_STEPS or (len(sections) != 1 and bool(figures.lines))
+    times_one_function = len(sections) == 1 and not figures.is_launched
+    has_loop = calls >= _LEAST_STEPS or (bool(figures.lines) and not times_one_function)
     return has_loop and figures.loop.seconds >= _LEAST_SECONDS
 
 
@@ -283,7 +285,13 @@ def _slowdown(account: Account) -> Iterator[Finding]:
     seconds = sum(
         account.take(each, lost, lambda line: max(0.0, line.growth)) for each, lost in lost_by_path.items()
     )
-    if line and line.kind != "model" and line.growth * account.figures.loop.steps >= _GROWN * line.seconds:
+    steps = account.figures.loop.steps
+    if (
+        line
+        and line.kind != "model"
+        and line.growth * steps >= _GROWN * line.seconds
+        and line.seconds - seconds <= _OF_EARLY_STEP * slowdown.early * steps
+    ):
         seconds += account.claim_lines(lambda other: replace(other, seconds=line.seconds) == line)[0]
     yield account.finding("slowdown", seconds, path, line, **paces)
 

@@ -315,6 +315,8 @@ class Figures:
     """The program's own lines that hold the loop's time, largest first."""
     resources: Resources = Resources()
     loader: Loader | None = None
+    is_launched: bool = False
+    """`profilekit run` timed the whole script."""
     eval_is_inferred: bool = False
     """Eval is an adapter's name for forward passes that had no backward."""
     units_are_inferred: bool = False

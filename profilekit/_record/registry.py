@@ -529,9 +529,11 @@ class Registry:
     def run_due_work(self, now: float, stepped: bool) -> None:
         """Call `on_due`. A failure there is reported once, and never reaches the program."""
         try:
-            if stepped and self.progress.needs_flush:
-                self.progress.flush(self.foreground_top)
-            self._on_due(now, stepped)
+            try:
+                self._on_due(now, stepped)
+            finally:
+                if stepped and self.progress.needs_flush:
+                    self.progress.flush(self.foreground_top)
         except Exception as error:
             reraise_if_from_handler(error)
             if not self._has_warned:

@@ -35,6 +35,9 @@ def verdict_lines(figures: Figures) -> list[str]:
     lines = _finding_lines(figures)
     if figures.jax_runs_ahead and can_be_judged(figures):
         lines.append("No verdict: JAX's work shows in whichever section waits for it. Try wait=True.")
+    repeats = any(section.count > 1 for section in figures.foreground.values())
+    if figures.final and figures.total_steps and repeats and not (figures.step or figures.is_launched):
+        lines.append("No steps were counted: call step(), or track Stat.TRAIN_STEP.")
     marks = figures.loop_marks
     if changes := len(set(marks.trainings) - {point.step for point in marks.resumes}):
         lines.append(f"These figures add up {changes + 1:,} trainings.")
@@ -213,7 +216,7 @@ def _data_advice(figures: Figures, restarts: bool) -> str:
     if restarts:
         return "Try cheaper preprocessing or faster storage."
     if loader is None:
-        return "Try more loader workers, cheaper preprocessing or faster storage."
+        return "Try loading in parallel workers, cheaper preprocessing or faster storage."
     facts = f"num_workers is {loader.workers}" + (f", with {resources.cores(cores)}" if cores else "")
     used = _cores_in_loop(figures)
     per_worker = used[1] / min(loader.workers, cores or loader.workers) if used and loader.workers else None

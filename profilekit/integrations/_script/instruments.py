@@ -145,6 +145,7 @@ class Instruments:
         return default_run().start_with_presets(self._request.presets, self._on_start)
 
     def _on_start(self, run: Run) -> None:
+        run.is_launched = True
         for sensor in (self._no_steps, self._trial):
             if sensor is not None:
                 sensor.follow(run)
