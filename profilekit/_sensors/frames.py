@@ -50,27 +50,34 @@ def call(function: Callable[..., Any], *arguments: object) -> Iterator[Any]:
     return itertools.starmap(function, [arguments])
 
 
-def capture(thread: int, *first: Iterator[Any]) -> tuple[list[Any], list[Frame]]:
-    """The results of the `first` calls, and then the thread's stack at that moment, outermost frame first.
+# A frame's fields, in the order of `Frame`. Its line may be None.
+RawFrame = tuple[CodeType, int | None, dict[str, Any], int]
+_FIELDS = operator.attrgetter("f_code", "f_lineno", "f_globals", "f_lasti")
+
+
+def capture(thread: int, *first: Iterator[Any]) -> list[Any]:
+    """The result of each of the `first` calls, and then the thread's stack at that moment, for `read`.
 
     It is built as one chain of iterators, so no Python code runs from the first call to the last frame.
     The other thread therefore cannot move on in between, and no frame is kept alive.
     """
     innermost = map(operator.methodcaller("get", thread), call(vars(sys)["_current_frames"]))
     frames = itertools.accumulate(itertools.chain(innermost, itertools.repeat("f_back", _MAX_DEPTH)), getattr)
-    read = operator.attrgetter("f_code", "f_lineno", "f_globals", "f_lasti")
+    stack = call(list, map(_FIELDS, itertools.takewhile(bool, frames)))
     # Before Python 3.11.9, a collection that began inside `_current_frames` could deadlock.
     was_enabled: list[bool] = []
     pause = itertools.chain(map(was_enabled.append, call(gc.isenabled)), call(gc.disable))
     resume = itertools.starmap(gc.enable, itertools.compress([()], was_enabled))
     try:
-        results = list(itertools.chain(*first, pause, map(read, itertools.takewhile(bool, frames)), resume))
+        return list(itertools.chain(*first, filter(None, pause), stack, filter(None, resume)))
     except BaseException:
         list(resume)
         raise
-    found = filter(None, results[len(first) :])
-    stack = [Frame(code, line or _line_before(code, at), module, at) for code, line, module, at in found]
-    return results[: len(first)], stack[::-1]
+
+
+def read(stack: list[RawFrame]) -> list[Frame]:
+    """A captured stack, outermost frame first."""
+    return [Frame(code, line or _line_before(code, at), module, at) for code, line, module, at in stack[::-1]]
 
 
 def _line_before(code: CodeType, offset: int) -> int:
@@ -80,7 +87,7 @@ def _line_before(code: CodeType, offset: int) -> int:
 
 
 def stack_of(thread: int) -> list[Frame]:
-    return capture(thread)[1]
+    return read(capture(thread)[0])
 
 
 def is_own(code: CodeType) -> bool:

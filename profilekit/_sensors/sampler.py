@@ -5,6 +5,9 @@ it go, in sleeps and tensor operations, and never see the Python code between th
 the samples are drawn ahead, and just before each, Python's switch interval is lowered to make the
 program hand the GIL over at once. C code that holds the GIL makes a sample late; that sample then
 stands for every moment that passed meanwhile.
+
+The program stands still while the sampler has the GIL. So the sampler only notes what it sees, and
+turns its notes into samples in batches, which is several times faster.
 """
 
 from __future__ import annotations
@@ -19,9 +22,9 @@ import random
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._data.keys import EVAL, Path
 from .._errors import ignoring
@@ -36,18 +39,21 @@ from .garbage import GarbageTimer
 _GAP_BY_AGE = 0.003
 _SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.4
 _FULL_AGE = 60.0
-# While it waits for the GIL the sampler wakes at each switch interval, so a short one can keep a core
-# busy. If sampling takes over this share of a core, the longer is used.
-_FINE_INTERVAL, _COARSE_INTERVAL = 2e-6, 2e-4
+# While it waits for the GIL the sampler wakes at each switch interval. If that is shorter than a change of
+# threads takes, it keeps the program off a core that they share. Where even the first of these is too short,
+# so that sampling takes over this share of a core, the second is used.
+_FINE_INTERVAL, _COARSE_INTERVAL = 2e-5, 2e-4
 _MOST_CPU = 0.05
 # After the first minute, looking through JAX's arrays may take this share of a core.
 _LATE_CPU = 0.0005
 _MAX_SAMPLES = 4096
+_BATCH_SECONDS = 0.25
 # Library frames inside the program's innermost one are kept to this depth.
 _LIBRARY_DEPTH = 40
 _PR_SET_TIMERSLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SLICE_NS = 100_000
+_OPEN_PATH = operator.attrgetter("stack.top.path")
 
 # A frame's code and line. A library's frames have line 0, and a call of a jitted function is None.
 Stack = tuple[tuple[CodeType, int] | None, ...]
@@ -85,6 +91,8 @@ class SwitchInterval:
             self.programs, self._lowered = self._get(), None
 
     def lower(self, interval: float) -> None:
+        if self._get() == self._lowered:
+            return
         with self._lock:
             self.programs = self._get_programs()
             self._set(min(interval, self.programs))
@@ -110,6 +118,8 @@ class Sampler:
         self._registry, self._garbage = registry, garbage
         self._random = random.Random()
         self._samples: list[Sample] = []
+        # The seconds and the result of each look that is not among the samples yet.
+        self._notes: deque[tuple[Any, ...]] = deque()
         # Each distinct stack is stored once.
         self._stacks: dict[Stack, Stack] = {}
         self._lock = native.RLock()
@@ -117,7 +127,7 @@ class Sampler:
         self.has_seen_jax_busy = False
         self._least_gap = _SHORTEST_GAP
         self._young_since = time.perf_counter()
-        self._stopped, self._is_young_again = False, False
+        self._stopped = False
         self._wakeup = native.allocate_lock()
         self._wakeup.acquire()
         self._interval = SwitchInterval()
@@ -129,12 +139,12 @@ class Sampler:
 
     def samples(self) -> list[Sample]:
         with self._lock:
-            self._move_to_validation()
-            self._mark_hidden()
+            self._store_notes()
             return self._samples[:]
 
     def clear(self, since: float = -math.inf) -> None:
         with self._lock:
+            self._store_notes()
             self._samples = [sample for sample in self._samples if sample.elapsed < since]
 
     def sample_often(self) -> None:
@@ -163,51 +173,56 @@ class Sampler:
 
     def _run(self) -> None:
         _ask_to_wake_on_time()
-        gap = self._gap()
-        moment, busy = time.perf_counter() + gap, 0.0
+        interval = _FINE_INTERVAL
         try:
             while not self._stopped:
-                # Getting the GIL back takes up to one of the program's own intervals.
-                rest = moment - time.perf_counter() - self._interval.programs - 0.002
-                if rest > 0:
-                    self._interval.restore()
-                    if self._wakeup.acquire(timeout=rest):
-                        gap = self._gap()
-                        moment = time.perf_counter() + gap
-                        continue
-                cpu = time.thread_time()
-                self._interval.lower(_COARSE_INTERVAL if busy > _MOST_CPU else _FINE_INTERVAL)
-                record, now = self._sample_at(moment)
-                seconds = 0.0
-                while moment <= now:
-                    seconds, gap = seconds + gap, self._gap()
-                    moment += gap
-                if seconds:
-                    record(seconds)
-                    busy += 0.05 * (min(1.0, (time.thread_time() - cpu) / seconds) - busy)
+                began, cpu = time.perf_counter(), time.thread_time()
+                self._look_until(began + _BATCH_SECONDS, interval)
+                self._interval.restore()
+                self._store_notes()
+                is_costly = time.thread_time() - cpu > _MOST_CPU * (time.perf_counter() - began)
+                interval = _COARSE_INTERVAL if is_costly else _FINE_INTERVAL
         finally:
             self._interval.restore()
 
-    def _sample_at(self, moment: float) -> tuple[Callable[[float], object], float]:
-        """Wait for the moment and look. Returns what stores the sample, given its seconds; and the time."""
+    def _look_until(self, end: float, interval: float) -> None:
+        gap = self._gap()
+        now = time.perf_counter()
+        moment = now + gap
+        while now < end and not self._stopped:
+            # Getting the GIL back takes up to one of the program's own intervals.
+            rest = moment - time.perf_counter() - self._interval.programs - 0.002
+            if rest > 0:
+                self._interval.restore()
+                if self._wakeup.acquire(timeout=rest):
+                    return
+            self._interval.lower(interval)
+            seen = self._look_at(moment)
+            now, seconds = seen[0], 0.0
+            while moment <= now:
+                seconds, gap = seconds + gap, self._gap()
+                moment += gap
+            if seconds:
+                self._notes.append((seconds, *seen))
+                self.taken += 1
+
+    def _look_at(self, moment: float) -> tuple[Any, ...]:
+        """Wait for the moment, and return the time and what was seen."""
         registry, thread = self._registry, self._registry.stacks.foreground
         # Until the first section or step, the main thread is the one that imports and builds.
         ident = thread.ident if thread else vars(sys.modules["threading"])["_main_thread"].ident
         collected, _ = self._garbage.so_far()
-        (_, now, reading, path), stack = frames.capture(
+        _, now, reading, path, stack = frames.capture(
             ident,
             frames.call(self._wakeup.acquire, True, max(0.0, moment - time.perf_counter())),
             frames.call(time.perf_counter),
             frames.call(registry.clock),
-            frames.call(operator.attrgetter("stack.top.path"), thread) if thread else iter([()]),
+            frames.call(_OPEN_PATH, thread) if thread else iter([()]),
         )
         total, ended = self._garbage.so_far()
         in_gc = min(1.0, (total - collected) / (now - moment)) if now > moment and ended >= moment else 0.0
         elapsed = reading - (now - moment) / 2 - registry.progress.origin
-        is_hidden = self._is_jax_busy() if "jax" in sys.modules else None
-        return lambda seconds: self._store(
-            Sample(elapsed, seconds, seconds * in_gc, path, _stored(stack), is_hidden)
-        ), now
+        return now, elapsed, in_gc, path, stack, self._is_jax_busy() if "jax" in sys.modules else None
 
     def _is_jax_busy(self) -> bool | None:
         """True if it is computing the model's work, False if only other work, and None if nothing."""
@@ -239,10 +254,13 @@ class Sampler:
             if when <= end:
                 samples[index] = samples[index]._replace(is_hidden=when < hidden_until)
 
-    def _store(self, sample: Sample) -> None:
+    def _store_notes(self) -> None:
         with self._lock:
-            self._samples.append(sample._replace(stack=self._stacks.setdefault(sample.stack, sample.stack)))
-            self.taken += 1
+            while self._notes:
+                seconds, _, elapsed, in_gc, path, raw, is_hidden = self._notes.popleft()
+                stack = _stored(frames.read(raw))
+                stack = self._stacks.setdefault(stack, stack)
+                self._samples.append(Sample(elapsed, seconds, seconds * in_gc, path, stack, is_hidden))
             self._move_to_validation()
             self._mark_hidden()
             if len(self._samples) >= _MAX_SAMPLES:
