@@ -32,10 +32,14 @@ CONSTANTS = [
     "pauses._RECENT_COSTS",
     "pauses._AGREEING_ERRORS",
     "spikes._STANDS_OUT",
+    "spikes._LEAST_SPIKE",
+    "spikes._LIKELY_COST",
     "spikes._ONE_OFFS",
     "period._CLEAR",
-    "cycle._LEAST_SWING",
+    "pattern._LEAST_SWING",
 ]
+# Each trace is also scored as if it ended at these shares of its steps.
+CUTS = 0.37, 0.71
 # A run is steady if the ETA's error is below this.
 STEADY = 0.005
 
@@ -188,6 +192,8 @@ def main() -> None:
     sets |= {"Simulated runs": simulated, "Simulated patterns": patterned}
     for title, results in sets.items():
         print_scores(title, results)
+    if traces:
+        print_scores("Real runs cut short", score(each.run.cut_short(at) for each in traces for at in CUTS))
     if options.each:
         groups = {result.run.name: [result] for result in traces}
         for result in simulated + patterned:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,12 @@ class Run:
     @property
     def truth(self) -> np.ndarray:
         return self.times[-1] - self.times[self.scored_rows]
+
+    def cut_short(self, share: float) -> Run:
+        """The same run, had it been planned to end there. Its pauses then seldom divide its total."""
+        kept = self.steps <= share * self.steps[-1]
+        pauses = {name: seconds[kept] for name, seconds in self.pauses.items()}
+        return replace(self, steps=self.steps[kept], times=self.times[kept], pauses=pauses)
 
 
 def read_traces(folder: Path) -> Iterator[Run]:

@@ -197,6 +197,27 @@ class TestPatterns:
         for done in range(2 * per_epoch, len(seconds) - per_epoch, 70):
             assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
 
+    @pytest.mark.parametrize(("per_epoch", "given"), [(8, True), (12, True), (12, False), (20, False)])
+    @pytest.mark.parametrize("pattern", PATTERNS)
+    def test_short_epochs(self, loop, pattern, per_epoch, given):
+        seconds = epochs_of(pattern, 10, per_epoch, spread=0.02)
+        run = loop(len(seconds), steps_per_epoch=per_epoch if given else None)
+        for done in range(2 * per_epoch, 9 * per_epoch):
+            assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
+
+    def test_one_slow_step_within_each_short_epoch(self, loop):
+        seconds = 1 + 9.0 * (np.arange(120) % 12 == 4)
+        run = loop(120)
+        for done in range(24, 108):
+            assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
+
+    def test_a_stall_does_not_join_a_short_pattern(self, loop):
+        seconds = epochs_of("shortest first", 20, 12, spread=0.02)
+        seconds[100] += 50
+        run = loop(240)
+        for done in range(120, 216):
+            assert run.run(done - run.done, seconds.item).eta == about(seconds[done:].sum(), 0.03)
+
     def test_near_the_end_of_many_epochs(self, loop):
         seconds = epochs_of("shortest first", 150, 50)
         run = loop(7500, steps_per_epoch=50)
@@ -350,10 +371,29 @@ class TestUnmarkedPauses:
         run = loop(1050, {"eval": (100, 20)}, marked=False, steps_per_epoch=100)
         assert run.run(150).eta == about(900 + 9 * 20, 0.001)
 
-    def test_otherwise_count_from_the_second(self, loop):
-        run = loop(1050, {"eval": (100, 20)}, marked=False)
+    def test_count_from_the_first_if_it_is_the_only_pause(self, loop):
+        run = loop(6750, {"eval": (500, 70)}, marked=False)
+        assert run.run(510, noise(0)).eta == about(6240 + 12 * 70, 0.01)
+
+    def test_count_from_the_second_if_it_is_costly(self, loop):
+        run = loop(1050, {"eval": (100, 40)}, marked=False)
         assert run.run(150).eta == about(900, 0.001)
-        assert run.run(100).eta == about(800 + 8 * 20, 0.001)
+        assert run.run(100).eta == about(800 + 8 * 40, 0.001)
+
+    def test_a_stall_beside_marked_pauses_is_no_pause(self, loop):
+        run = loop(pauses={Stat.EVAL: (100, 20)}).run(130).run(1, 21)
+        assert run.run(19).eta == about(850 + 8 * 20, 0.001)
+
+    def test_hold_steady_through_each_turn(self, loop):
+        run = loop(5000, {"eval": (1250, 100)}, marked=False).run(1260)
+        for turn in 2500, 3750:
+            run.run(turn - run.done)
+            for done in range(turn + 1, turn + 40):
+                assert run.run(1).eta == about(5000 - done + 100 * (3 - turn // 1250), 0.001)
+
+    def test_shorter_than_the_steps_that_are_counted_with_them(self, loop):
+        run = loop(100_000, {"eval": (25, 30)}, marked=False)
+        assert run.run(80, 100, n=1000).eta == about(2000, 0.001)
 
     def test_a_first_that_does_not_come_back_is_dropped(self, loop):
         assert loop().run(100).run(1, 21).run(104).eta == about(795, 0.001)
@@ -412,7 +452,7 @@ class TestRange:
         assert run.profiler.snapshot().eta_range == about((500, 500))
 
     def test_allows_for_a_stall_to_recur(self, loop):
-        assert loop().run(110).run(1, 21).run(39).profiler.snapshot().eta_range[1] > 850 + 100
+        assert loop().run(110).run(1, 41).run(39).profiler.snapshot().eta_range[1] > 850 + 200
 
     def test_is_not_widened_by_warm_up(self, loop):
         low, high = loop().run(40, 3).run(110, noise(0, 0.02)).profiler.snapshot().eta_range

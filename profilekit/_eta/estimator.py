@@ -76,12 +76,12 @@ class Estimator:
         if step >= plan.total:
             for pause in current:
                 closing[pause.key] = max(0.0, closing.get(pause.key, 0.0) - pause.seconds) * pause.open
-        schedules = schedules_of([*histories.values(), *fit.unmarked], step, now, fit.pace.seconds)
+        # The fit has not seen the bin that is still filling, so a pause that was due there is taken as done.
+        unmarked = [schedule.after(step) for schedule in fit.unmarked]
+        schedules = schedules_of(histories.values(), unmarked, step, now, fit.pace.seconds)
         # Count down through the step in hand, but no further: how long it overruns says nothing of the rest.
-        unmarked = (by_steps(history, step) for history in fit.unmarked)
-        in_hand = fit.pace.between(step, step + stride) + sum(
-            each.seconds_before(step + stride) for each in unmarked if each
-        )
+        in_hand = fit.pace.between(step, step + stride)
+        in_hand += sum(schedule.seconds_before(step + stride) for schedule in unmarked)
         lead = pending - min(max(0.0, now - self._time - paused), in_hand)
         return Forecast(int(step), plan, fit.pace, schedules, lead, sum(closing.values(), 0.0))
 

@@ -7,26 +7,31 @@ from typing import NamedTuple
 
 from .._data.arrays import Floats, np
 from .bins import END, GAP_SECONDS, SECONDS
-from .cycle import find_cycle
+from .forecast import PauseSchedule, by_steps
 from .pace import Pace, fit_pace
-from .pauses import PauseHistory
+from .pattern import PARTS, find_pattern
 from .plan import Plan
 from .spikes import sort_spikes, spike_seconds
 
 
 class Fit(NamedTuple):
     pace: Pace
-    unmarked: list[PauseHistory]
+    unmarked: list[PauseSchedule]
 
 
 def fit_bins(bins: Floats, origin: float, plan: Plan, marked: Collection[float]) -> Fit:
-    """`marked` are the steps that a section came after. The first bin is warm-up, and shows no pattern."""
+    """`marked` are the steps that a section came after."""
     edges = np.concatenate([[origin], bins[:, END]])
     work = edges[1:] - edges[:-1]
     excess = spike_seconds(bins, work)
-    # A slow stretch of several gaps may belong to the pattern, so only single gaps are taken out.
-    in_gaps = np.minimum(excess, bins[:, GAP_SECONDS])
-    if cycle := find_cycle(edges[1:], (bins[:, SECONDS] - in_gaps).cumsum(), plan.steps_per_epoch):
-        work, excess = cycle.work(edges), in_gaps
+    pattern = None
+    if excess.any() and work[-1] < PARTS:
+        # A short pattern has a time for each of its steps, so it holds the spikes too.
+        pattern = find_pattern(edges[1:], bins[:, SECONDS], plan.steps_per_epoch, longest=PARTS)
+    # A longer one would smear them, so single slow gaps stay out of it.
+    apart = np.zeros(len(bins)) if pattern else np.minimum(excess, bins[:, GAP_SECONDS])
+    if pattern := pattern or find_pattern(edges[1:], bins[:, SECONDS] - apart, plan.steps_per_epoch):
+        work, excess = pattern.work(edges), apart
     spikes = sort_spikes(bins, origin, excess, plan, marked)
-    return Fit(fit_pace(work, spikes, cycle), spikes.regular)
+    unmarked = [by_steps(history, float(edges[-1])) for history in spikes.regular]
+    return Fit(fit_pace(work, spikes, pattern), list(filter(None, unmarked)))

@@ -34,11 +34,16 @@ class PauseSchedule(NamedTuple):
         slack = min(0.5, (self.blur + self.slip * (turns + 1)) / self.every)
         return max(0, math.ceil(turns - slack - _ROUNDING)) * self.seconds
 
+    def after(self, step: float) -> PauseSchedule:
+        """Without the turns that were due before `step` ended."""
+        passed = max(0, math.ceil((step - self.due) / self.every - _ROUNDING))
+        return self._replace(due=self.due + passed * self.every)
+
 
 def schedules_of(
-    histories: Iterable[PauseHistory], step: float, now: float, pace: float
+    histories: Iterable[PauseHistory], unmarked: list[PauseSchedule], step: float, now: float, pace: float
 ) -> list[PauseSchedule]:
-    schedules, timed = [], []
+    schedules, timed = list(unmarked), []
     for history in histories:
         every = history.every_seconds
         if every and pace and now - history.turns[-1].time < (_MISSED_TURNS + 1) * every:
@@ -74,9 +79,9 @@ def by_steps(history: PauseHistory, step: float) -> PauseSchedule | None:
 
 
 # The range, in typical errors. Chance goes either way, but more can slow a run down than speed it up.
-_CHANCE, _FASTER, _SLOWER = 2, 2, 4
+_CHANCE, _FASTER, _SLOWER = 2, 1.2, 2
 # Even the steadiest real runs change pace by about this share.
-_LEAST_CHANGE = 0.0005
+_LEAST_CHANGE = 0.0007
 # A total that is only an estimate may leave this many times more to do, or less.
 _PLAN_DOUBT = 2
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._data.arrays import Floats, np
 from .bins import quantile
-from .cycle import Cycle
+from .pattern import Pattern
 from .spikes import Spikes
 
 # Bins are compared after smoothing over this many either way, which evens out short swings.
@@ -35,7 +35,7 @@ class Pace(NamedTuple):
     noise: float
     # What the one-off stalls so far would add to each step, if they did recur.
     stalls: float
-    cycle: Cycle | None
+    pattern: Pattern | None
 
     def between(self, first: float, last: float) -> float:
         """The seconds from the end of one step to the end of another."""
@@ -50,7 +50,7 @@ class Pace(NamedTuple):
         return chance, math.hypot(work * self.scatter, self._drifted(work) / 2)
 
     def _work(self, first: float, last: float) -> float:
-        return float(self.cycle.work(np.array([first, last]))[0]) if self.cycle else last - first
+        return float(self.pattern.work(np.array([first, last]))[0]) if self.pattern else last - first
 
     def _drifted(self, work: float) -> float:
         """A drift is followed for about as long as it has been seen, and fades beyond that."""
@@ -58,10 +58,10 @@ class Pace(NamedTuple):
         return work * self.drift * ahead / (1 + ahead**2)
 
 
-def fit_pace(steps: Floats, spikes: Spikes, cycle: Cycle | None) -> Pace:
+def fit_pace(steps: Floats, spikes: Spikes, pattern: Pattern | None) -> Pace:
     """`steps` are each bin's work. The first bin is warm-up, and counts only while it is alone."""
     first = min(1, len(steps) - 1)
-    bins = _Bins(steps[first:], spikes.seconds[first:], cycle.period if cycle else 0.0)
+    bins = _Bins(steps[first:], spikes.seconds[first:])
     latest, usual = bins.level_near(float(bins.smooth[-1 - bins.reach // 2])), bins.level_near(bins.median)
     share = float(bins.steps @ (abs(bins.smooth - latest) < abs(bins.smooth - usual))) / bins.done
     pace = latest + (usual - latest) * math.exp(-((share / _LASTING) ** 4))
@@ -71,15 +71,15 @@ def fit_pace(steps: Floats, spikes: Spikes, cycle: Cycle | None) -> Pace:
         seconds=pace + sum(spikes.recurring) / bins.done,
         done=bins.done,
         drift=max(-pace, trust * drift),  # the pace ahead stays positive
-        scatter=max(bins.scatter(pace), pace / (len(steps) + 1) ** 2),  # a few steps may agree by chance
+        scatter=max(bins.scatter(pace), 2 * pace / (len(steps) + 1) ** 2),  # a few steps may agree by chance
         noise=math.hypot(bins.step_noise, math.hypot(*spikes.recurring) / math.sqrt(bins.done)),
         stalls=spikes.one_off / bins.done,
-        cycle=cycle,
+        pattern=pattern,
     )
 
 
 class _Bins:
-    def __init__(self, steps: Floats, seconds: Floats, period: float) -> None:
+    def __init__(self, steps: Floats, seconds: Floats) -> None:
         self.steps, self.seconds, self.paces = steps, seconds, seconds / steps
         self.ends = np.cumsum(steps)
         self.done = float(self.ends[-1])
@@ -87,9 +87,7 @@ class _Bins:
         self.lateness = (self.ends - steps / 2) / self.done
         # Nearly even, which is best against noise, but vanishing at the start, where warm-up lingers.
         self.weights = steps * np.sqrt(self.lateness)
-        # Smoothing over a cycle's period evens out what its shape has missed.
-        per_period = min(round(period / self.done * len(steps)), len(steps) // 4)
-        self.reach = reach = max(1, min(_SMOOTHING, len(steps) // 16), per_period)
+        self.reach = reach = max(1, min(_SMOOTHING, len(steps) // 16))
         triangle = reach - abs(np.arange(1.0 - reach, reach))
         self.smooth = np.convolve(seconds, triangle, "same") / np.convolve(steps, triangle, "same")
         # The upper quartile: swings that keep coming are noise, but a few changes of level are not.
@@ -116,11 +114,12 @@ class _Bins:
         band = _SAME_LEVEL * self.noise * (max(1.0, pace / self.median) if self.median else 1.0)
         # Each round moves the band towards the middle of the level.
         for _ in range(3):
-            likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / band)))
+            # Flat inside the band, since uneven weights add noise of their own.
+            likeness = 1 / (1 + np.square(np.square(np.square((self.smooth - pace) / band))))
             weights = self.weights * likeness
             weights /= weights.sum()
             pace = float(weights @ self.paces)
-        recent = self.steps * likeness * np.square(np.square(self.lateness))
+        recent = self.steps * likeness * np.square(self.lateness)
         contrast = recent / recent.sum() - weights
         change = float(contrast @ self.paces)
         error = self.step_noise * math.sqrt(contrast @ (contrast / self.steps))

@@ -13,7 +13,7 @@ _LEAST_OVERLAP = 6
 _NEAR_BEST = 0.8
 
 
-def find_period(edges: Floats, totals: Floats, steps_per_epoch: int | None) -> float | None:
+def find_period(edges: Floats, totals: Floats, steps_per_epoch: int | None) -> int | None:
     """`totals` are the running totals of seconds at the steps in `edges`. The epoch is tried first."""
     count = len(edges) - 1
     if count < 2 * _LEAST_OVERLAP or totals[-1] <= totals[0]:
@@ -30,12 +30,12 @@ def find_period(edges: Floats, totals: Floats, steps_per_epoch: int | None) -> f
         # An epoch is seldom a whole number of bins, but some multiple of it nearly is.
         epoch = max(1.0, steps_per_epoch / width)
         if is_clear[np.arange(epoch + 0.5, len(match) - 0.25, epoch).astype(int)].any():
-            return float(steps_per_epoch)
+            return steps_per_epoch
     # The less of a second period has been seen, the better it must match: a slow spell resembles warm-up.
     is_clear &= match > 1 - overlaps / count
     inner = match[1:-1]
     peaks = 1 + np.flatnonzero(is_clear[1:-1] & (inner >= match[:-2]) & (inner > match[2:]))
-    return _shortest_lag(match, peaks) * width if len(peaks) else None
+    return round(_shortest_lag(match, peaks) * width) if len(peaks) else None
 
 
 def _match(values: Floats) -> Floats:

@@ -14,6 +14,8 @@ from .plan import Plan
 
 # A spike is this many times the typical bin's deviation: four standard deviations of normal noise.
 _STANDS_OUT = 6
+# It also adds this share to its gap, since most bins of a very even run do not deviate at all.
+_LEAST_SPIKE = 0.2
 # Spikes within this factor of each other can be the same pause.
 _ALIKE = 2
 # One that exceeds its kind by this factor holds a second pause as well.
@@ -24,6 +26,8 @@ _ONE_OFFS = 2
 _FIRST_SPIKES = 16
 # One that does not line up with the start needs this many, since fewer often line up by chance.
 _LEAST_LINKS = 4
+# Validation seldom takes more than this share of the time of the steps before it.
+_LIKELY_COST = 0.25
 
 
 class Spikes(NamedTuple):
@@ -49,7 +53,7 @@ def spike_seconds(bins: Floats, steps: Floats) -> Floats:
     in_gap, in_bin = bins[:, GAP_SECONDS] - usual_gap, seconds - usual * steps
     # What most bins have is part of the pace, so it raises the bar.
     bar = _STANDS_OUT * quantile(abs(in_gap[1:]), 0.5)
-    found = in_gap > np.maximum(bar, usual_gap / 2)
+    found = in_gap > np.maximum(bar, _LEAST_SPIKE * usual_gap)
     found[0] = False
     # The slowest gap may hide a second spike in its bin.
     hides = in_bin - in_gap > max(bar, _STANDS_OUT * quantile(abs(in_bin), 0.5))
@@ -62,17 +66,21 @@ def sort_spikes(bins: Floats, origin: float, excess: Floats, plan: Plan, marked:
     left = [Sighting(end - steps, steps, 0.0, seconds) for end, steps, seconds in gaps.tolist()]
     seconds, step = bins[:, SECONDS] - excess, float(bins[-1, END])
 
-    def is_first_pause(spike: Sighting) -> bool:
-        """Whether it came where the plan has room for one, at a likely cost, and has missed no turn."""
-        last = spike.step + spike.blur
-        return (
-            step - last <= last - origin
-            and spike.step not in marked
-            and plan.has_boundary(origin, spike.step, last)
-            and spike.seconds < seconds[1:].sum() / (step - bins[0, END]) * (spike.step - origin)
-        )
+    regular: list[PauseHistory] = []
 
-    regular = []
+    def is_first_pause(spike: Sighting) -> bool:
+        """Whether it has a pause's place or cost, and has missed no turn."""
+        last = spike.step + spike.blur
+        if step - last > last - origin or spike.step in marked:
+            return False
+        before = seconds[1:].sum() / (step - bins[0, END]) * (spike.step - origin)
+        if plan.has_boundary(origin, spike.step, last):
+            return bool(spike.seconds < before)
+        # Most runs validate, so a large spike in a run with no other pause is likely the first validation.
+        is_alone = not regular and max(marked, default=origin) <= origin
+        stands_out = 2 * spike.seconds > sum(each.seconds for each in left)
+        return is_alone and stands_out and bool(spike.seconds < _LIKELY_COST * before)
+
     while left:
         chain = _strongest_chain(left, origin, step)
         if not chain:
