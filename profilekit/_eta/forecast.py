@@ -79,7 +79,7 @@ def by_steps(history: PauseHistory, step: float) -> PauseSchedule | None:
 
 
 # The range, in typical errors. Chance goes either way, but more can slow a run down than speed it up.
-_CHANCE, _FASTER, _SLOWER = 2, 1.2, 2
+_CHANCE, _FASTER, _SLOWER = 2, 1.4, 2.4
 # Even the steadiest real runs change pace by about this share.
 _LEAST_CHANGE = 0.0007
 # A total that is only an estimate may leave this many times more to do, or less.

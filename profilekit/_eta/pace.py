@@ -114,8 +114,7 @@ class _Bins:
         band = _SAME_LEVEL * self.noise * (max(1.0, pace / self.median) if self.median else 1.0)
         # Each round moves the band towards the middle of the level.
         for _ in range(3):
-            # Flat inside the band, since uneven weights add noise of their own.
-            likeness = 1 / (1 + np.square(np.square(np.square((self.smooth - pace) / band))))
+            likeness = 1 / (1 + np.square(np.square((self.smooth - pace) / band)))
             weights = self.weights * likeness
             weights /= weights.sum()
             pace = float(weights @ self.paces)
