@@ -158,6 +158,7 @@ def test_a_report_is_written_in_the_format_that_its_name_says(saved, tmp_path, n
     assert cli("compare", a, b, "-o", tmp_path / name).status == 0
     report = (tmp_path / name).read_text(encoding="utf-8")
     assert report.lower().startswith(start) and "2.0x faster" in report and "<script>alert" not in report
+    assert cli("compare", a, b, "--format", name.partition(".")[2]).out == report
 
 
 @pytest.fixture

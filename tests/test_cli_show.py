@@ -158,6 +158,11 @@ def test_a_bad_file(tmp_path, content, cause):
         profilekit.load(tmp_path / "bad.json")
 
 
+def test_a_folder_of_runs_is_refused_with_the_name_of_one(make, tmp_path):
+    make(dir=tmp_path / "base").finish()
+    assert f"there are some in {tmp_path / 'base'}" in refusal(tmp_path)
+
+
 def test_a_missing_file_an_empty_folder_and_a_huge_file(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.json")
     assert "no dumps here" in refusal(tmp_path)

@@ -63,7 +63,8 @@ def _deliver(
             raise
 
 
-_FORMATS = ["text", "markdown", "csv", "json", "html"]
+_COMPARE_FORMATS = ["text", "markdown", "html"]
+_FORMATS = [*_COMPARE_FORMATS, "csv", "json"]
 _SHORT_NAMES = {"txt": "text", "md": "markdown", "htm": "html"}
 # Writing text under one of these names would make a file that does not open.
 _BINARY = ("pdf", "png", "svg", "xlsx")
@@ -73,27 +74,31 @@ def _format_named(name: str) -> str:
     return _SHORT_NAMES.get(name.lower(), name.lower())
 
 
-def _format_of(file: str | None) -> str:
-    form = _format_named(os.path.splitext(file or "")[1][1:])
+def _format_and_encoding(arguments: argparse.Namespace) -> tuple[str, str]:
+    file = arguments.output
+    form = arguments.format or _format_named(os.path.splitext(file or "")[1][1:])
     if form in _BINARY:
         raise Refusal(f"{file}: there is no {form} format; try .html")
-    return form if form in _FORMATS else "text"
+    form = form if form in _FORMATS else "text"
+    return form, sys.stdout.encoding if form == "text" and not file else "utf-8"
 
 
-def add_show_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
+def _add_output_arguments(parser: argparse.ArgumentParser, formats: list[str]) -> None:
     parser.add_argument(
-        "--format", type=_format_named, choices=_FORMATS, help="default: as FILE's suffix says, or else text"
+        "--format", type=_format_named, choices=formats, help="default: as FILE's suffix says, or else text"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, not to standard output")
 
 
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_PATH_HELP)
+    _add_output_arguments(parser, _FORMATS)
+
+
 @_with_plain_errors
 def show(arguments: argparse.Namespace) -> int:
-    file = arguments.output
-    form = arguments.format or _format_of(file)
-    encoding = sys.stdout.encoding if form == "text" and not file else "utf-8"
-    _deliver(_formatted(arguments.path, form, encoding), file, encoding, sources=[arguments.path])
+    form, encoding = _format_and_encoding(arguments)
+    _deliver(_formatted(arguments.path, form, encoding), arguments.output, encoding, sources=[arguments.path])
     return 0
 
 
@@ -127,9 +132,7 @@ def _formatted(path: str, form: str, encoding: str) -> str:
 def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="A", help=f"the baseline: {_PATH_HELP}")
     parser.add_argument("after", metavar="B", nargs="+", help="the run or runs to judge")
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", help="write here: Markdown for .md, a page for .html"
-    )
+    _add_output_arguments(parser, _COMPARE_FORMATS)
     parser.add_argument(
         "--fail-above",
         metavar="PERCENT",
@@ -158,8 +161,8 @@ def compare(arguments: argparse.Namespace) -> int:
         if run.step <= run.start_step:
             raise Refusal(f"{path}: the run has no steps, so it has no time per step")
     comparison = Comparison(paths, runs, arguments.fail_above)
-    form, encoding = _format_of(file), "utf-8" if file else sys.stdout.encoding
-    if form in ("csv", "json"):
+    form, encoding = _format_and_encoding(arguments)
+    if form not in _COMPARE_FORMATS:
         raise Refusal(f"{file}: a comparison can be written as .txt, .md or .html")
     if form == "markdown":
         text = comparison.markdown()

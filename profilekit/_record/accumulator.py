@@ -24,7 +24,16 @@ class Accumulator:
     the lists are only appended to and cut from the front, and folding only reads the running sums.
     """
 
-    __slots__ = ("_calls", "_folded_sums", "_folded_units", "_section", "_sums", "samples", "units")
+    __slots__ = (
+        "_calls",
+        "_folded_sums",
+        "_folded_units",
+        "_section",
+        "_summed",
+        "_sums",
+        "samples",
+        "units",
+    )
 
     def __init__(self) -> None:
         # Calls that are not yet folded. Those in `_calls` have had their time added apart.
@@ -36,6 +45,8 @@ class Accumulator:
         self._folded_sums: dict[str, float] = {}
         self._folded_units: dict[str, float] = {}
         self._section: Section | None = None
+        # How many samples `seconds` has added up, and their sum. It holds until a fold replaces the dict.
+        self._summed = self._folded_sums, 0, 0.0
 
     def add(self, field: str, amount: float) -> None:
         """Add to one of the `Section`'s sums, such as `total` or `errors`, without counting a call."""
@@ -68,8 +79,14 @@ class Accumulator:
 
     def seconds(self) -> float:
         """The closed time so far."""
-        unfolded = sum(self.samples) + self._sums.get("total", 0.0) - self._folded_sums.get("total", 0.0)
-        return unfolded + (self._section.total if self._section else 0.0)
+        with LOCK:
+            folded = self._folded_sums
+            _, count, total = self._summed if self._summed[0] is folded else (None, 0, 0.0)
+            new = self.samples[count:]
+            total += sum(new)
+            self._summed = folded, count + len(new), total
+            unfolded = total + self._sums.get("total", 0.0) - folded.get("total", 0.0)
+            return unfolded + (self._section.total if self._section else 0.0)
 
     def calls(self) -> int:
         return len(self.samples) + len(self._calls) + (self._section.count if self._section else 0)

@@ -49,7 +49,9 @@ def read_run(path: str | os.PathLike[str]) -> dict[Path, Snapshot]:
         return {place: _read(place)}
     names = list(filter(None, map(files.DUMP_NAME.fullmatch, sorted(os.listdir(place), reverse=True))))
     if not names:
-        raise FormatError(f"{place}: no dumps here (files named profilekit-TIME-ID-rankN.json)")
+        below = next(place.glob("*/profilekit-*-rank*.json"), None)
+        hint = f"; there are some in {below.parent}" if below else ""
+        raise FormatError(f"{place}: no dumps here (files named profilekit-TIME-ID-rankN.json){hint}")
     newest_path, newest = _latest_run(place, names)
     older = [place / name.string for name in names if place / name.string != newest_path]
     found = {RankPeriod.of(newest): (newest_path, newest)}
