@@ -63,11 +63,13 @@ def test_shares_are_true_for_python_c_and_sleeping_code(ran):
     assert sum(line.seconds for line in run.lines) <= run.untracked + 1e-6
 
 
+# It copies for a fixed time, so that other processes cannot make it a run that slows down.
 SLOW_COPY = """
     import copy
-    settings = {str(i): [i] for i in range(4000)}
+    settings = {str(i): i for i in range(400)}
     def log():
-        copy.deepcopy(settings); token = "hunter2"
+        end = time.perf_counter() + 0.008
+        while time.perf_counter() < end: copy.deepcopy(settings); token = "hunter2"
     for _ in range(STEPS):
         with track(Stat.TRAIN_STEP):
             time.sleep(0.002)
