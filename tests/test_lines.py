@@ -156,10 +156,12 @@ def test_someone_who_decorates_one_function_sees_only_a_small_table(ran):
 def test_the_garbage_collector_is_measured_and_counted_once(ran):
     _, done, run = ran("""
         import gc
-        heap, spent = [[i] for i in range(200_000)], 0.0
+        spent = 0.0
         for _ in range(60):
             with track(Stat.TRAIN_STEP): time.sleep(0.004)
-            start = time.perf_counter(); gc.collect(); spent += time.perf_counter() - start
+            start = time.perf_counter()
+            while time.perf_counter() < start + 0.025: gc.collect()
+            spent += time.perf_counter() - start
         print(spent)""")
     first, *others = (finding for finding in run.findings if finding.cause != "setup")
     assert first.cause == "gc" and first.seconds == pytest.approx(float(done.stdout), rel=0.15)
@@ -175,6 +177,18 @@ def test_a_slowdown_names_the_line_that_grows(ran):
     finding = run.findings[0]
     assert (finding.cause, finding.path[0].label) == ("slowdown", "Train step")
     assert finding.line.number == number_of(source, "step / 6000")
+
+
+def test_steps_that_do_ever_more_work_blame_no_line(ran):
+    _, _, run = ran("""
+        for episode in range(60):
+            for _ in range(2 + episode // 5):
+                with track(Stat.FORWARD): time.sleep(0.001)
+                time.sleep(0.003)
+            with track(Stat.OPTIMIZER): time.sleep(0.003)
+            profilekit.step()""")
+    (slowdown,) = (finding for finding in run.findings if finding.cause == "slowdown")
+    assert slowdown.speedup is None and "may do more work" in slowdown.text
 
 
 def test_a_fatal_signal_names_its_line(programs):
@@ -196,13 +210,59 @@ def test_a_long_name_never_costs_a_line_its_number(ran):
 
 
 def test_time_in_many_small_lines_is_traced_to_their_function_with_no_gain_promised(ran):
-    sleeps = "    time.sleep(0.001)\n" * 6
+    sleeps = "    if time.time(): time.sleep(0.001)\n" * 6
     _, _, run = ran(
         f"def act():\n{sleeps}    with track(Stat.FORWARD): time.sleep(0.002)\n"
         f"for _ in range(120):\n{sleeps}    act(); profilekit.step()"
     )
     finding = run.findings[0]
     assert (finding.cause, finding.line.function, finding.speedup) == ("code", "act", None)
+
+
+def beside_a_step(ran, helper):
+    """The findings of a loop whose step takes 4 ms, and which then calls `helper`."""
+    loop = "for step in range(110):\n    with track(Stat.TRAIN_STEP): time.sleep(0.004)\n    helper(step)"
+    source, _, run = ran(textwrap.dedent(helper) + loop)
+    return source, [finding for finding in run.findings if finding.cause == "code"], run
+
+
+def test_lines_that_always_run_together_are_one_cost(ran):
+    source, (finding,), run = beside_a_step(
+        ran,
+        """
+        def helper(step):
+            if step >= 0:
+                time.sleep(0.008)
+                time.sleep(0.004)
+        """,
+    )
+    first = number_of(source, "sleep(0.008)")
+    assert finding.text.startswith(f"program.py:{first}-{first + 1} (helper) is ")
+    assert finding.line.number == first
+    assert finding.seconds == pytest.approx(run.untracked, rel=0.15)
+
+
+def test_lines_with_a_branch_between_them_are_two_costs(ran):
+    source, findings, _ = beside_a_step(
+        ran,
+        """
+        def helper(step):
+            if step >= 0:
+                time.sleep(0.012)
+            time.sleep(0.007)
+        """,
+    )
+    first = number_of(source, "sleep(0.012)")
+    assert [finding.line.number for finding in findings] == [first, first + 1]
+
+
+@pytest.mark.parametrize(
+    "inner", ["[time.sleep(0.008) for _ in 'a']", "max('a', key=lambda _: time.sleep(0.008))"]
+)
+def test_a_comprehension_or_lambda_is_a_part_of_its_line(ran, inner):
+    _, (finding,), run = beside_a_step(ran, f"def helper(step): time.sleep(0.005); {inner}\n")
+    assert finding.line.function == "helper"
+    assert finding.seconds == pytest.approx(run.untracked, rel=0.15)
 
 
 def test_a_line_that_slows_down_keeps_its_early_cost(ran):

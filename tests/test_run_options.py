@@ -270,6 +270,20 @@ def test_keras_fits_in_a_loop_are_one_run(run, monkeypatch):
     )
 
 
+@pytest.mark.slow
+@needs("keras")
+@needs("torch")
+def test_building_a_keras_model_on_torch_is_no_forward_pass(run, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    source = """
+        import keras, numpy
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2), keras.layers.Dense(1)])
+        model.compile("sgd", "mse", metrics=["mae"])
+        model.fit(numpy.ones((8, 2)), numpy.ones(8), batch_size=4, verbose=0)
+    """
+    assert {path[-1].label for path in run(source).saved.sections} == {"Data load", "Train step"}
+
+
 SPAWN = """
     import os, time, torch
     import torch.distributed as dist

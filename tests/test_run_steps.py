@@ -320,6 +320,20 @@ def own_step():
         update(zeros, x, y)
 
 @case
+def saves():
+    import os, orbax.checkpoint as ocp
+    from flax.training import checkpoints
+    state, update = {"weights": zeros}, jax.jit(jax.grad(loss))
+    options = ocp.CheckpointManagerOptions(save_interval_steps=3)
+    with ocp.CheckpointManager(os.path.abspath("a"), options=options) as manager:
+        for step in range(6):
+            update(zeros, x, y)
+            manager.save(step, args=ocp.args.StandardSave(state))
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(os.path.abspath("b"), state)
+    checkpoints.save_checkpoint(os.path.abspath("c"), state, 6)
+
+@case
 def flax_with_optax():
     import optax
     from flax import nnx
@@ -447,6 +461,11 @@ def test_each_save_is_one_call_with_all_its_time(with_torch):
 def test_jax_steps(with_jax, name, steps, samples):
     run = with_jax[0][name]
     assert (run.step, dict(run.units)) == (steps, {"samples": samples})
+
+
+def test_each_save_of_orbax_or_flax_is_one_call(with_jax):
+    run = with_jax[0]["saves"]
+    assert (run.step, run[Stat.CHECKPOINT].count) == (6, 4)
 
 
 def test_a_bar_plans_a_jax_loop(with_jax):

@@ -41,6 +41,8 @@ _MAIN_SECTION = 0.8
 # A line that began near zero is all slowdown. Its growth is then the first of these shares of its mean
 # cost, and what is left of it is at most the second of an early step.
 _GROWN, _OF_EARLY_STEP = 0.75, 0.4
+# From this evenness, a slowdown is in every part. A line that grows also slows the rest a little.
+_EVEN, _EVEN_BESIDE_A_LINE = 0.5, 0.7
 # Forward passes in eval mode that come this many steps apart, or more, are probably validation.
 _STEPS_BETWEEN_VALIDATIONS = 5
 # The model is short of launches if the GPU is busy for less than this share of the model's time.
@@ -273,7 +275,7 @@ def _slowdown(account: Account) -> Iterator[Finding]:
     paces = {"early": slowdown.early, "late": slowdown.late, "denied": slowdown.denied}
     if slowdown.denied or account.figures.has_device_times:  # no line is to blame, or can be told to be
         line = None
-    if slowdown.is_everywhere and not line and not slowdown.denied:
+    if slowdown.evenness >= (_EVEN_BESIDE_A_LINE if line else _EVEN) and not slowdown.denied:
         # Steps may do more work, as when episodes grow longer. Nothing is claimed, and no gain is promised.
         account.remarks.append(Finding("slowdown", 0.0, 0.0, details=paces))
         return

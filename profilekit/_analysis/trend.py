@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from .._data.arrays import Floats, np
 from .._data.figures import Figures
-from .._data.keys import Path, in_pause
+from .._data.keys import OPTIMIZER, Path, in_pause
 from .._data.loop import weighted_median
 from .usage import cores_used, share_denied
 
@@ -26,8 +27,8 @@ class Slowdown(NamedTuple):
     """Seconds per step at the start, and in the last quarter."""
     lost: dict[Path, float]
     """What keeping the early pace would have saved, by the path in which it was lost."""
-    is_everywhere: bool
-    """Two or more paths hold much of a step, and all of them grew."""
+    evenness: float
+    """Of the paths that hold much of a step: 1 if all grew by the step's factor, 0 if one did not grow."""
     denied: float = 0.0
     """The share of the late steps spent waiting for a core, if that explains most of the loss."""
 
@@ -95,7 +96,7 @@ def _slowdown(figures: Figures, steps: Floats, seconds: Floats, part_of_loop: fl
     slices = np.array([pace(part / _SLICES, (part + 1) / _SLICES)[0] for part in range(_SLICES)])
     lost = (np.minimum(slices, 2 * last[0]).mean() - early) * figures.loop.steps * part_of_loop
     by_path = dict(zip(figures.loop.own, (lost * growth / growth.sum()).tolist(), strict=True))
-    large = first[1:] >= _MUCH_OF_A_STEP * first[0]
-    # Each must have half of the whole step's growth, as a factor.
-    grew = last[1:] >= first[1:] * (last[0] / first[0]) ** 0.5
-    return Slowdown(early, last[0], by_path, bool(large.sum() > 1 and grew[large].all()))
+    # The optimizer's cost stays the same when a step does more work.
+    large = (first[1:] >= _MUCH_OF_A_STEP * first[0]) & [OPTIMIZER not in path for path in figures.loop.own]
+    least = (last[1:][large] / first[1:][large]).min() if large.sum() > 1 else 1.0
+    return Slowdown(early, last[0], by_path, math.log(max(1.0, least), last[0] / first[0]))

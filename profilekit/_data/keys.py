@@ -91,6 +91,7 @@ EVAL = to_key(Stat.EVAL)
 CHECKPOINT = to_key(Stat.CHECKPOINT)
 TRAIN_STEP = to_key(Stat.TRAIN_STEP)
 FORWARD = to_key(Stat.FORWARD)
+OPTIMIZER = to_key(Stat.OPTIMIZER)
 # The parts of a step that are the model's own work.
 MODEL_PARTS = frozenset(map(to_key, (Stat.FORWARD, Stat.BACKWARD, Stat.OPTIMIZER)))
 MODEL_KEYS = MODEL_PARTS | {TRAIN_STEP}

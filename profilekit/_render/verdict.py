@@ -159,7 +159,10 @@ def _words(finding: Finding, figures: Figures, found: list[Finding]) -> _Words:
             grown = line_label(line) if line else section or "untracked code"
             return say(paces, f"What grows is {grown}.", without="at the early pace it would be")
         case "compute":
-            largest = sorted(details["by_section"].items(), key=lambda each: -each[1])[:2]
+            notable = (
+                each for each in details["by_section"].items() if each[1] >= _NOTABLE * finding.seconds
+            )
+            largest = sorted(notable, key=lambda each: -each[1])[:2]
             parts = (f"{_short(path[-1].label)} {time / figures.loop.seconds:.0%}" for path, time in largest)
             inside = f" ({', '.join(parts)})" if len(largest) > 1 else ""
             return say(f"The model's own work is {share}{inside}", *where, *one_core, *_to_operators(figures))

@@ -25,11 +25,13 @@ _PLUMBING = {
     "_call_impl",
     "_wrapped_call_impl",
     "_fn",
+    "_use_grad",
     "inner",
     "wrapper",
     "wrapped",
     "wrapped_fn",
 }
+_PLUMBING_FILES = ("/torch/utils/data/dataloader.py", "/torch/utils/data/_utils/fetch.py")
 
 
 class Frame(NamedTuple):
@@ -137,7 +139,7 @@ def library_name(codes: Sequence[CodeType]) -> str:
         is_hidden = (
             file.startswith((_PACKAGE, "<profilekit", "<string")) or code.co_name in _PLUMBING or "<" in name
         )
-        if not is_hidden and "decorat" not in name:
+        if not (is_hidden or "decorat" in name or file.endswith(_PLUMBING_FILES)):
             standard = file.removeprefix(_STANDARD_LIBRARY).removeprefix("<frozen ").partition(os.sep)[0]
             package = _installed_package(file) or standard.rstrip(">").partition(".")[0]
             return name if "." in name or not package else f"{package}.{name}"
@@ -166,6 +168,23 @@ def loops_in(code: CodeType) -> list[tuple[int, int]]:
     return sorted(ends.items())
 
 
+@functools.lru_cache(maxsize=256)
+def branches_in(code: CodeType) -> list[int]:
+    """The lines of a function, in order, that do not always run together with the line before."""
+    lines = {offset: line for start, end, line in code.co_lines() if line for offset in range(start, end, 2)}
+    starts: set[int] = set()
+    for each in dis.get_instructions(code):
+        source, target = lines.get(each.offset), lines.get(each.argval) if _jumps(each) else None
+        # From Python 3.12 a comprehension jumps within its line, which is no branch.
+        if source and target and (source != target or "IF" in each.opname):
+            starts.update([source, source + 1] if "IF" in each.opname else [source + 1], [target])
+    return sorted(starts)
+
+
+def _jumps(instruction: dis.Instruction) -> bool:
+    return instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
+
+
 def is_outside_loops() -> bool:
     """Whether no loop of the program's encloses the caller. A `for` statement's iterable is outside it."""
     frame = inspect.currentframe()
@@ -184,8 +203,7 @@ def _loop_offsets(code: CodeType) -> list[tuple[int, int]]:
         # From Python 3.12 exception handlers are placed last, and jump back when they are done.
         if each.opname == "PUSH_EXC_INFO" and sys.version_info >= (3, 12):
             break
-        jumps = each.opcode in dis.hasjrel or each.opcode in dis.hasjabs
-        if jumps and each.argval < each.offset and "NO_INTERRUPT" not in each.opname:
+        if _jumps(each) and each.argval < each.offset and "NO_INTERRUPT" not in each.opname:
             spans.append((each.argval, each.offset))
     return spans
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -23,6 +24,7 @@ from .garbage import GarbageTimer
 from .sampler import Sample, Sampler, Stack
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 _LEAST_SAMPLES = 40
 _LEAST_SAMPLES_IN_PATH = 8
@@ -35,8 +37,9 @@ _ONE_JOB = 0.98
 # Such a part is a group, unless it is all of the loop, or one piece of it holds this share alone.
 _WHOLE_LOOP = 0.97
 _DOMINANT = 0.5
-# A loop of at most this many lines that calls none of the program's functions is always a group.
-_TIGHT_LOOP = 8
+# Up to this many lines that call none of the program's functions are a group if they are a loop; or if no
+# branch comes between them, and none holds the second share alone.
+_FEW_LINES, _MOST_OF_NEIGHBOURS = 8, 0.9
 _KERAS_STEPS = ("train_step", "iterator_step", "step_function", "one_step_on_data")
 
 
@@ -171,10 +174,10 @@ def _device_call(reading: _Reading) -> str:
     return "wait" if _in(inside[-1].code, "/torch/cuda/", "/torch/_tensor") else ""
 
 
-def _by(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Path, list[T]]:
-    groups: dict[Path, list[T]] = defaultdict(list)
+def _by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
     for item in items:
-        groups[key(item)].append(item)  # type: ignore[index]
+        groups[key(item)].append(item)
     return groups
 
 
@@ -223,12 +226,21 @@ def _in(code: CodeType, *folders: str) -> bool:
     return any(folder in code.co_filename.replace(os.sep, "/") for folder in folders)
 
 
+def _inlined(places: list[tuple[CodeType, int]]) -> list[tuple[CodeType, int]]:
+    """A comprehension or lambda that its own function calls is taken as a line of that function."""
+    kept: list[tuple[CodeType, int]] = []
+    for index, (code, line) in enumerate(places):
+        is_inner = index and code.co_name.startswith("<") and code in places[index - 1][0].co_consts
+        kept.append((kept.pop()[0] if is_inner else code, line))
+    return kept
+
+
 @functools.lru_cache(maxsize=1024)
 def _read(stack: Stack) -> _Reading:
     places = [place for place in stack if place]
     own = max(index for index, (_, line) in enumerate(places) if line or index == 0)
     parts: list[_Part] = []
-    for code, line in places[: own + 1]:
+    for code, line in _inlined(places[: own + 1]):
         if line:
             loops = [
                 _Part(code, first, last, True)
@@ -292,6 +304,11 @@ class _Tally:
     group: str = ""
     library: str | None = None
 
+    @property
+    def job(self) -> tuple[Path, bool]:
+        """Its section, and whether it is the model's work."""
+        return self.path, self.reading.kind in ("model", "wait")
+
     @classmethod
     def of(cls, samples: list[Sample], scale: float, quarters: _Quarters | None) -> _Tally:
         collecting, growth = sum(sample.gc_seconds for sample in samples), 0.0
@@ -311,10 +328,8 @@ def _group(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
     if not tallies:
         return
     seconds, reading = _seconds(tallies), tallies[0].reading
-    jobs = _by(tallies, lambda tally: (tally.path, tally.reading.kind in ("model", "wait")))
-    is_one_job = depth > 0 and max(map(_seconds, jobs.values())) >= _ONE_JOB * seconds
+    is_one_job = depth > 0 and _is_one_job(tallies)
     pieces = _by(tallies, lambda tally: tally.reading.parts[depth : depth + 1])
-    is_dominated = max(map(_seconds, pieces.values())) >= _DOMINANT * seconds
     goes_deeper = any(tally.reading.own_depth > depth for tally in tallies)
     if depth > reading.own_depth and not goes_deeper:
         # A line that runs the whole training, such as `trainer.fit()`, is split by library function.
@@ -327,37 +342,65 @@ def _group(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
         return
     elif is_one_job and seconds < _WHOLE_LOOP * loop_seconds:
         part = reading.parts[depth - 1]
-        is_tight = part.is_loop and part.last - part.first < _TIGHT_LOOP and _stays_in(tallies, part.code)
-        if is_tight or not is_dominated:
-            label = _label(tallies, depth, part.code)
-            for tally in tallies:
-                tally.group = label
+        is_tight = part.is_loop and part.last - part.first < _FEW_LINES and _stays_in(tallies, part.code)
+        if is_tight or _largest(pieces.values()) < _DOMINANT:
+            _label(tallies, depth, part.code)
             return
     for key, piece in pieces.items():
         if key:
             _group(piece, depth + 1, loop_seconds)
+    _group_neighbours([tally for tally in tallies if tally.reading.own_depth > depth], depth, loop_seconds)
+
+
+def _group_neighbours(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
+    """Mark neighbouring lines at this depth that always run together, such as those under one `if`."""
+
+    def job_of(line: list[_Tally]) -> Hashable:
+        """Equal for lines that may be one cost; None for one that stands alone."""
+        part, main = line[0].reading.parts[depth], max(line, key=lambda tally: tally.seconds)
+        if not part.first or part.is_loop or not (_is_one_job(line) and _stays_in(line, part.code)):
+            return None
+        return part.code, bisect.bisect(frames.branches_in(part.code), part.first), main.job
+
+    by_line = _by(tallies, lambda tally: tally.reading.parts[depth])
+    in_order = (by_line[part] for part in sorted(by_line, key=lambda part: part.first))
+    for job, neighbours in itertools.groupby(in_order, job_of):
+        lines = list(neighbours)
+        whole = list(itertools.chain(*lines))
+        is_group = len(lines) <= _FEW_LINES and _largest(lines) < _MOST_OF_NEIGHBOURS
+        if job and is_group and _seconds(whole) < _WHOLE_LOOP * loop_seconds:
+            _label(whole, depth, whole[0].reading.parts[depth].code)
 
 
 def _seconds(tallies: Iterable[_Tally]) -> float:
     return sum(tally.seconds for tally in tallies)
 
 
+def _largest(pieces: Iterable[list[_Tally]]) -> float:
+    """The largest piece's share."""
+    seconds = list(map(_seconds, pieces))
+    return max(seconds) / sum(seconds) if any(seconds) else 1.0
+
+
+def _is_one_job(tallies: list[_Tally]) -> bool:
+    return _largest(_by(tallies, lambda tally: tally.job).values()) >= _ONE_JOB
+
+
 def _stays_in(tallies: list[_Tally], code: CodeType) -> bool:
-    """Whether they call none of the program's other functions, comprehensions aside."""
-    innermost = (tally.reading.parts[tally.reading.own_depth - 1].code for tally in tallies)
-    return all(each is code or each.co_name.startswith("<") for each in innermost)
+    """Whether they call none of the program's other functions."""
+    return all(tally.reading.parts[tally.reading.own_depth - 1].code is code for tally in tallies)
 
 
-def _label(tallies: list[_Tally], depth: int, code: CodeType) -> str:
-    """Such as `env.py:20-31 (step)`."""
+def _label(tallies: list[_Tally], depth: int, code: CodeType) -> None:
+    """Make them a group, with a name such as `env.py:20-31 (step)`."""
     numbers = [
         next(part.first for part in tally.reading.parts[depth - 1 :] if part.first and not part.is_loop)
         for tally in tallies
     ]
     lines = f"{min(numbers)}-{max(numbers)}" if max(numbers) > min(numbers) else numbers[0]
-    return f"{os.path.basename(code.co_filename)}:{lines}" + (
-        "" if code.co_name == "<module>" else f" ({code.co_name})"
-    )
+    function = "" if code.co_name == "<module>" else f" ({code.co_name})"
+    for tally in tallies:
+        tally.group = f"{os.path.basename(code.co_filename)}:{lines}{function}"
 
 
 def _lines_of(tallies: list[_Tally]) -> list[Line]:
@@ -365,10 +408,6 @@ def _lines_of(tallies: list[_Tally]) -> list[Line]:
     for tally in tallies:
         parts, depth = tally.reading.parts, tally.reading.own_depth
         code, number = parts[depth - 1].code, parts[depth - 1].first
-        # Before Python 3.12 a comprehension is a function of its own, with a name that tells nothing.
-        named = next(
-            (part.code for part in reversed(parts[:depth]) if not _is_comprehension(part.code)), code
-        )
         library = tally.library or frames.library_name([part.code for part in parts[depth:]])
         group = tally.group or (
             f"{os.path.basename(code.co_filename)}:{number} (in {library})" if tally.library else ""
@@ -377,7 +416,7 @@ def _lines_of(tallies: list[_Tally]) -> list[Line]:
             Line(
                 file=code.co_filename,
                 number=number,
-                function=named.co_name,
+                function=code.co_name,
                 seconds=tally.seconds,
                 path=tally.path,
                 library=library,
@@ -388,10 +427,6 @@ def _lines_of(tallies: list[_Tally]) -> list[Line]:
             )
         )
     return lines
-
-
-def _is_comprehension(code: CodeType) -> bool:
-    return code.co_name in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
 def _merged(lines: list[Line]) -> tuple[Line, ...]:

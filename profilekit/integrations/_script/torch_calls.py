@@ -99,6 +99,14 @@ def _end_fetch(
     loop.fetched(source, result)
 
 
+def _has_data(patches: Patches, args: tuple[Any, ...]) -> bool:
+    """False for a module's call that only works out shapes, as when Keras builds a model."""
+    given = args[1] if len(args) > 1 else None
+    if isinstance(given, sys.modules["torch"].Tensor):
+        return not given.is_meta
+    return type(given).__name__ != "KerasTensor"
+
+
 def _begin_forward(loop: Loop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> End | None:
     """An outermost call of a module."""
     module, torch = args[0], sys.modules["torch"]
@@ -221,7 +229,9 @@ class _PausedUpdate:
 _DATA_LOAD = verbs.track(Stat.DATA_LOAD)
 _START_PASS = Kind(_DATA_LOAD, _begin_pass, may_validate=True)
 _FETCH = Kind(_DATA_LOAD, _begin_fetch, may_validate=True)
-_FORWARD = Kind(verbs.track(Stat.FORWARD), _begin_forward, computes=True, may_validate=True)
+_FORWARD = Kind(
+    verbs.track(Stat.FORWARD), _begin_forward, computes=True, may_validate=True, is_timed=_has_data
+)
 _BACKWARD = Kind(verbs.track(Stat.BACKWARD), _begin_backward, computes=True, trains=True)
 # Beside an optimizer, `torch.autograd.grad` is a penalty or an attack, and no sign of training.
 _GRADIENT = replace(_BACKWARD, is_timed=lambda patches, args: not patches.has_optimizer)
