@@ -317,9 +317,8 @@ def _loader_starts(account: Account) -> Iterator[Finding]:
         # An iterator that is dropped ends its workers there, outside any fetch.
         ending, _ = account.claim_lines(lambda line: line.kind == "loader" and DATA_LOAD not in line.path)
         lines = [line for line in figures.lines if line.path == largest[1]]
-        yield account.finding(
-            "loader_start", seconds + ending, largest[1], _main_line(lines, seconds), each_batch=each_batch
-        )
+        line = max(lines, key=lambda line: line.seconds, default=None)
+        yield account.finding("loader_start", seconds + ending, largest[1], line, each_batch=each_batch)
 
 
 def _waits_at_starts(figures: Figures, path: Path, fetches: Section) -> float:

@@ -18,7 +18,7 @@ _STEPS_PER_BATCH = 4096
 # A section that comes before this many steps in a row is part of every step.
 _ORDINARY_STREAK = 4
 # One that comes more often than this is too short to matter and too frequent to watch.
-_MAX_PER_SECOND = 50
+_MAX_PER_SECOND = 10
 _MIN_SIGHTINGS = 32
 # With a section for each layer, watching them all would slow the first steps.
 _MAX_WATCHED = 24

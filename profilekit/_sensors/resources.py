@@ -23,7 +23,7 @@ from .machine import Machine
 # The gap between readings is this share of the loop's age, within these bounds.
 _GAP_BY_AGE, _SHORTEST_GAP, _LONGEST_GAP = 0.01, 0.1, 10.0
 # The share of a core that reading may take: at first, and once the loop is a minute old.
-_EARLY_COST, _LATE_COST, _FULL_AGE = 0.04, 0.0004, 60.0
+_EARLY_COST, _LATE_COST, _FULL_AGE = 0.015, 0.0004, 60.0
 _MAX_HISTORY = 200
 # Seconds before the first reading. A reading opens files, and a starting program may rearrange descriptors.
 _QUIET_START = 0.5
