@@ -13,7 +13,7 @@ from .._threads import LOCK
 from .timers import Timer
 
 # The estimator has a higher cost per batch than folding has, and a lower one per item.
-_STEPS_PER_BATCH = 4096
+_STEPS_PER_BATCH = 16384
 
 # A section that comes before this many steps in a row is part of every step.
 _ORDINARY_STREAK = 4
