@@ -25,6 +25,15 @@ def test_set_up_has_a_row_and_is_no_part_of_rates_or_time_per_step(make, clock, 
     assert cells(cli("compare", tmp_path, tmp_path).out, "Whole step")[:2] == ["100", "ms"]
 
 
+def test_one_early_stall_does_not_turn_set_up_into_loop(make, clock):
+    profiler = make()
+    clock.advance(3)
+    for step in range(150):
+        spend(profiler, clock, Stat.TRAIN_STEP, 0.0002)
+        clock.advance(0.6 if step == 15 else 0.0002)
+    assert profiler.finish().setup == pytest.approx(3, rel=0.05)
+
+
 def test_a_finding_is_data(make, clock):
     finding = train(make(), clock, data=0.075, step=0.025).finish().findings[0]
     assert (finding.cause, [key.label for key in finding.path], finding.line) == ("data", ["Data load"], None)

@@ -162,7 +162,7 @@ def find_loop(figures: Figures) -> Loop:
         # Untracked work that comes before each step's first section was taken for set-up in the first.
         ends = [*range(heads[0].start, heads[0].stop), tails[-1]]
         lacking = usual[0] * widths[ends].sum() - (seconds[ends, 0].sum() - after[0] - before[0] + setup[0])
-        returned = max(0.0, min(setup[0], lacking))
+        returned = max(0.0, min(setup[0], lacking, usual[0]))
         setup[0], before[0] = setup[0] - returned, before[0] - returned
     in_loop = _without_debt(figures, paths, cumulative[-1] - before - after)
     latest = [index for index in body if index >= firsts[-1]]
