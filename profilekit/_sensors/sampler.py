@@ -37,7 +37,7 @@ from .garbage import GarbageTimer
 # The gap between samples grows with the loop's age until that is a minute: first in proportion, since
 # frequent samples slow torch's code more than plain Python, and later with its square.
 _GAP_BY_AGE = 0.005
-_SHORTEST_GAP, _LONGEST_GAP = 0.005, 0.4
+_SHORTEST_GAP, _LONGEST_GAP = 0.005, 1.0
 _FULL_AGE = 60.0
 # While it waits for the GIL the sampler wakes at each switch interval. If that is shorter than a change of
 # threads takes, it keeps the program off a core that they share. Where even the first of these is too short,
