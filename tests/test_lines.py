@@ -210,7 +210,7 @@ def test_a_long_name_never_costs_a_line_its_number(ran):
 
 
 def test_time_in_many_small_lines_is_traced_to_their_function_with_no_gain_promised(ran):
-    sleeps = "    if time.time(): time.sleep(0.001)\n" * 6
+    sleeps = "    time.sleep(0.001)\n" * 6
     _, _, run = ran(
         f"def act():\n{sleeps}    with track(Stat.FORWARD): time.sleep(0.002)\n"
         f"for _ in range(120):\n{sleeps}    act(); profilekit.step()"
@@ -226,14 +226,14 @@ def beside_a_step(ran, helper):
     return source, [finding for finding in run.findings if finding.cause == "code"], run
 
 
-def test_lines_that_always_run_together_are_one_cost(ran):
+def test_neighbours_that_hand_on_a_result_are_one_cost(ran):
     source, (finding,), run = beside_a_step(
         ran,
         """
         def helper(step):
             if step >= 0:
-                time.sleep(0.008)
-                time.sleep(0.004)
+                result = time.sleep(0.008)
+                time.sleep(0.004 * (result is None))
         """,
     )
     first = number_of(source, "sleep(0.008)")
@@ -242,15 +242,10 @@ def test_lines_that_always_run_together_are_one_cost(ran):
     assert finding.seconds == pytest.approx(run.untracked, rel=0.15)
 
 
-def test_lines_with_a_branch_between_them_are_two_costs(ran):
+@pytest.mark.parametrize("second", ["if result is None: time.sleep(0.007)", "time.sleep(0.007)"])
+def test_neighbours_with_a_branch_or_nothing_in_common_are_two_costs(ran, second):
     source, findings, _ = beside_a_step(
-        ran,
-        """
-        def helper(step):
-            if step >= 0:
-                time.sleep(0.012)
-            time.sleep(0.007)
-        """,
+        ran, f"def helper(step):\n    result = time.sleep(0.012)\n    {second}\n"
     )
     first = number_of(source, "sleep(0.012)")
     assert [finding.line.number for finding in findings] == [first, first + 1]

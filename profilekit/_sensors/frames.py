@@ -238,6 +238,16 @@ def _names_on(code: CodeType, line: int) -> set[str]:
     }
 
 
+@functools.lru_cache(maxsize=1024)
+def names_touched(code: CodeType, line: int, how: str) -> set[str]:
+    """The variables and attributes that a line reads, if `how` is "LOAD", or writes, if it is "STORE"."""
+    named = {*dis.haslocal, *dis.hasname, *dis.hasfree}
+    values = (
+        each.argval for each in _instructions_on(code, line) if how in each.opname and each.opcode in named
+    )
+    return {name for value in values for name in (value if isinstance(value, tuple) else [value])}
+
+
 def _instructions_on(code: CodeType, line: int) -> Iterator[dis.Instruction]:
     offsets = [range(start, end) for start, end, number in code.co_lines() if number == line]
     return (each for each in dis.get_instructions(code) if any(each.offset in span for span in offsets))

@@ -37,8 +37,8 @@ _ONE_JOB = 0.98
 # Such a part is a group, unless it is all of the loop, or one piece of it holds this share alone.
 _WHOLE_LOOP = 0.97
 _DOMINANT = 0.5
-# Up to this many lines that call none of the program's functions are a group if they are a loop; or if no
-# branch comes between them, and none holds the second share alone.
+# Up to this many lines that call none of the program's functions are a group if they are a loop; or if they
+# are a chain of neighbours, and none holds the second share alone.
 _FEW_LINES, _MOST_OF_NEIGHBOURS = 8, 0.9
 _KERAS_STEPS = ("train_step", "iterator_step", "step_function", "one_step_on_data")
 
@@ -353,7 +353,7 @@ def _group(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
 
 
 def _group_neighbours(tallies: list[_Tally], depth: int, loop_seconds: float) -> None:
-    """Mark neighbouring lines at this depth that always run together, such as those under one `if`."""
+    """Mark neighbouring lines at this depth that always run together, and use each other's results."""
 
     def job_of(line: list[_Tally]) -> Hashable:
         """Equal for lines that may be one cost; None for one that stands alone."""
@@ -363,12 +363,20 @@ def _group_neighbours(tallies: list[_Tally], depth: int, loop_seconds: float) ->
         return part.code, bisect.bisect(frames.branches_in(part.code), part.first), main.job
 
     by_line = _by(tallies, lambda tally: tally.reading.parts[depth])
-    in_order = (by_line[part] for part in sorted(by_line, key=lambda part: part.first))
-    for job, neighbours in itertools.groupby(in_order, job_of):
-        lines = list(neighbours)
+    chains: list[list[list[_Tally]]] = []
+    last_job: Hashable = None
+    results: set[str] = set()
+    for part in sorted(by_line, key=lambda part: part.first):
+        job = job_of(by_line[part])
+        if not (job and job == last_job and results & frames.names_touched(part.code, part.first, "LOAD")):
+            chains.append([])
+            results = set()
+        chains[-1].append(by_line[part])
+        last_job, results = job, results | frames.names_touched(part.code, part.first, "STORE")
+    for lines in chains:
         whole = list(itertools.chain(*lines))
         is_group = len(lines) <= _FEW_LINES and _largest(lines) < _MOST_OF_NEIGHBOURS
-        if job and is_group and _seconds(whole) < _WHOLE_LOOP * loop_seconds:
+        if is_group and _seconds(whole) < _WHOLE_LOOP * loop_seconds:
             _label(whole, depth, whole[0].reading.parts[depth].code)
 
 
